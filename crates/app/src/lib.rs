@@ -1,0 +1,1 @@
+//! Repairs to the off-chain code around a contract.

@@ -1,0 +1,1 @@
+//! Inspect, rehearse, approve, upgrade, monitor and freeze: the only crate that signs.

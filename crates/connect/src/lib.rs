@@ -1,0 +1,1 @@
+//! GitHub, Slack, Discord and incoming webhooks.

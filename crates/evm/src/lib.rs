@@ -1,0 +1,1 @@
+//! An in-process chain: deploy, snapshot, call, trace.

@@ -1,0 +1,1 @@
+//! Call generation, and the comparison of two versions.

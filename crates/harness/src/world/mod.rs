@@ -1,0 +1,1 @@
+//! A contract, deployed and working, with its accounts and mocks.

@@ -1,0 +1,1 @@
+//! The lanes, their correlation and the route.

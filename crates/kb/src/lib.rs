@@ -1,0 +1,1 @@
+//! The knowledge base of bugs and fixes.

@@ -1,0 +1,1 @@
+//! The state machine, its store and its queue.

@@ -1,0 +1,6 @@
+//! Every bug class: how to find it, show it, fix it and explain it.
+
+pub mod analysis;
+pub mod detect;
+pub mod fix;
+pub mod probe;

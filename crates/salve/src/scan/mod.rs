@@ -1,0 +1,10 @@
+//! The `scan` and `explain` commands.
+
+use crate::{exit::Exit, settings::Settings};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {}
+
+pub(crate) fn run(command: Command, _settings: &Settings) -> anyhow::Result<Exit> {
+    match command {}
+}

@@ -1,0 +1,10 @@
+//! The commands that run a server or a worker, and the demo.
+
+use crate::{exit::Exit, settings::Settings};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {}
+
+pub(crate) fn run(command: Command, _settings: &Settings) -> anyhow::Result<Exit> {
+    match command {}
+}
