@@ -1,6 +1,13 @@
 //! Lanes, routing, candidates and gates. No keys.
 
+mod error;
 pub mod evidence;
 pub mod gates;
+mod options;
 pub mod repair;
 pub mod scan;
+
+pub use error::HealError;
+pub use gates::verify;
+pub use options::{HealOptions, MIN_FUZZ_CALLS, VerifyOptions};
+pub use repair::heal;
