@@ -1,1 +1,5 @@
 //! Analyses that the rules share.
+
+mod site;
+
+pub use site::{Guard, LockUse, Protection, Site};
