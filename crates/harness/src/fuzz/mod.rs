@@ -1,1 +1,5 @@
-//! Call generation, and the comparison of two versions.
+//! Generates calls, and compares two versions of a contract on them.
+
+mod call;
+
+pub use call::{Call, Past, RELAYER};
