@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, IsTerminal},
     path::{Path, PathBuf},
+    sync::OnceLock,
     time::Duration,
 };
 
@@ -15,13 +16,23 @@ use crate::{ExecError, Program, tools::cache_dir};
 /// What npm needs to reach its registry, beside `npm_config_*`.
 const NETWORK: [&str; 5] = ["http_proxy", "https_proxy", "no_proxy", "node_extra_ca_certs", "ssl_cert_file"];
 
+type Installer = Box<dyn Fn(&[&str], &str) -> Result<(), String> + Send + Sync>;
+
+static DELEGATE: OnceLock<Installer> = OnceLock::new();
+
+/// Has `installer` called in place of npm, with the packages and their version, for the rest of this process. A
+/// sandboxed process asks its parent this way, and the parent calls `install`.
+pub fn delegate_installs(installer: impl Fn(&[&str], &str) -> Result<(), String> + Send + Sync + 'static) {
+    DELEGATE.get_or_init(|| Box::new(installer));
+}
+
 /// The `node_modules` that holds `packages` at `version`, if it is installed.
 pub(crate) fn installed(packages: &[&str], version: &str) -> Option<PathBuf> {
     Some(folder(packages, version).join("node_modules")).filter(|modules| modules.is_dir())
 }
 
-/// The same, installed first if need be. No package's install script runs.
-pub(crate) fn install(packages: &[&str], version: &str) -> Result<PathBuf, ExecError> {
+/// The `node_modules` that holds `packages` at `version`, installed first if need be. No package's install script runs.
+pub fn install(packages: &[&str], version: &str) -> Result<PathBuf, ExecError> {
     if let Some(modules) = installed(packages, version) {
         return Ok(modules);
     }
@@ -32,6 +43,10 @@ pub(crate) fn install(packages: &[&str], version: &str) -> Result<PathBuf, ExecE
     // npm would take anything else for a path, a URL or a range.
     if version.split('.').count() != 3 || !version.split('.').all(|part| part.parse::<u16>().is_ok()) {
         return Err(failed("the version is not of the form 1.2.3".to_owned()));
+    }
+
+    if let Some(installer) = DELEGATE.get() {
+        return installer(packages, version).map(|()| target.join("node_modules")).map_err(failed);
     }
 
     fs::create_dir_all(&parent).map_err(cache_error)?;

@@ -4,6 +4,7 @@ use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
 use etcetera::BaseStrategy;
 
+pub use crate::npm::{delegate_installs, install};
 use crate::{ExecError, npm};
 
 pub const FOUNDRY_VERSION: &str = "1.7.1";
@@ -16,6 +17,11 @@ pub fn cache_dir() -> PathBuf {
         etcetera::choose_base_strategy().map_or_else(|_| ".salve/cache".into(), |base| base.cache_dir().join("salve"))
     });
     std::path::absolute(&folder).unwrap_or(folder)
+}
+
+/// Where compiler output is kept: `SALVE_BUILD_CACHE`, or the cache itself.
+pub fn build_cache_dir() -> PathBuf {
+    env::var_os("SALVE_BUILD_CACHE").filter(|folder| !folder.is_empty()).map_or_else(cache_dir, PathBuf::from)
 }
 
 /// A program on PATH, or the one that `SALVE_<PROGRAM>` names.

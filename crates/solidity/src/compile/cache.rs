@@ -24,7 +24,7 @@ pub(super) fn get_or_insert(
 ) -> Result<String, CompileError> {
     let key = blake3::Hasher::new().update(compiler.to_string().as_bytes()).update(input.as_bytes()).finalize();
     let name = key.to_hex();
-    let shelf = salve_exec::tools::cache_dir().join("builds").join(&name[..2]);
+    let shelf = salve_exec::tools::build_cache_dir().join("builds").join(&name[..2]);
     let entry = shelf.join(name.as_str());
 
     let _only_one = IN_PROGRESS[usize::from(key.as_bytes()[0])].lock();

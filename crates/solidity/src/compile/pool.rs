@@ -89,12 +89,12 @@ fn script() -> Result<PathBuf, ExecError> {
 
 /// An executable file in the cache, named by its content so that versions of salve do not clash.
 fn stored(name: &str, text: &str) -> Result<PathBuf, ExecError> {
-    let path = tools::cache_dir().join("scripts").join(&blake3::hash(text.as_bytes()).to_hex()[..16]).join(name);
+    let path = tools::build_cache_dir().join("scripts").join(&blake3::hash(text.as_bytes()).to_hex()[..16]).join(name);
     let executable = fs::metadata(&path).is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
     if !executable {
         write_atomically(&path, text)
             .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
-            .map_err(|cause| ExecError::Cache { folder: tools::cache_dir(), cause })?;
+            .map_err(|cause| ExecError::Cache { folder: tools::build_cache_dir(), cause })?;
     }
     Ok(path)
 }
