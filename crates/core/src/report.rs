@@ -55,9 +55,26 @@ pub struct ChangedCoverage {
     pub covered: u32,
 }
 
-/// What gate 5 measured on the way to its result.
+/// A deployable contract whose code the patch changes. Each one goes through the gates.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct GatedContract {
+    pub file: String,
+    pub name: String,
+    /// Whether it was also checked as an upgrade of the old code behind a proxy.
+    pub upgradeable: bool,
+    pub compiler: String,
+    /// keccak256 of the patched creation code, before library addresses and constructor arguments.
+    pub creation_hash: String,
+    /// Hex calldata that its upgrade transaction must carry.
+    pub migration: Option<String>,
+}
+
+/// What the gates measured on the way to their result.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Measurements {
+    pub contracts: Vec<GatedContract>,
+    /// Functions that the fix has to change for honest users, and that nobody has accepted with `--allow-change`.
+    pub unaccepted: Vec<String>,
     pub fuzz: FuzzStats,
     pub gas: Vec<GasChange>,
     pub coverage: ChangedCoverage,
