@@ -4,6 +4,7 @@ mod edit;
 mod event;
 mod finding;
 mod gate;
+mod redact;
 mod report;
 mod witness;
 
@@ -11,6 +12,7 @@ pub use edit::{Edit, EditError, apply_edits, unified_diff};
 pub use event::{Event, Events, Phase, Stage};
 pub use finding::{Class, Finding, Lane, LaneOutcome, LaneReport, Related, Route, ScanReport, Severity, Skipped};
 pub use gate::{Gate, GateStatus, Verdict};
+pub use redact::redact;
 pub use report::{
     Candidate, ChangedCoverage, FuzzStats, GasChange, HealReport, HealStatus, Measurements, Origin, Unfixed,
     VerifyReport,
