@@ -1,0 +1,123 @@
+//! How a contract is meant to be started: directly or behind a proxy, and by which function.
+
+use salve_solidity::model::{
+    Builtin, Callee, ContractId, ExprKind, Function, FunctionKind, Location, Model, Mutability, VariableId,
+};
+
+use super::{
+    ProxyKind, Subject,
+    flow::{Flow, Source},
+};
+
+const INITIALIZER_NAMES: [&str; 4] = ["initialize", "initialise", "init", "setup"];
+
+pub(super) struct Shape<'a> {
+    pub(super) proxy: ProxyKind,
+    /// The likeliest first. One that is only inferred may fail without harm.
+    pub(super) initializers: Vec<&'a Function>,
+    pub(super) needs_initializer: bool,
+}
+
+impl<'a> Shape<'a> {
+    pub(super) fn of(model: &'a Model, contract: ContractId, subject: &Subject, flow: &Flow<'_>) -> Self {
+        let mut entries = model.entries(contract);
+        entries.retain(|entry| !entry.is_read_only() && entry.kind == FunctionKind::Function);
+        let with_modifier = |entry: &Function, name: &str| {
+            model.modifiers(contract, entry.id).any(|(_, modifier)| modifier.name.eq_ignore_ascii_case(name))
+        };
+        let rank = |entry: &Function| {
+            let named = INITIALIZER_NAMES.iter().any(|name| entry.name.eq_ignore_ascii_case(name));
+            match (with_modifier(entry, "initializer"), named) {
+                (true, true) => Some(0),
+                (true, false) => Some(1),
+                (false, true) => Some(2),
+                _ => with_modifier(entry, "reinitializer").then_some(3),
+            }
+        };
+        let mut initializers: Vec<&Function> = entries.iter().copied().filter(|entry| rank(entry).is_some()).collect();
+        initializers.sort_by_key(|entry| rank(entry));
+        let needs_initializer = !initializers.is_empty();
+
+        let constructed: Vec<VariableId> =
+            model.constructors(contract).flat_map(|constructor| written(model, contract, constructor)).collect();
+        let locks_itself = model.constructors(contract).any(|constructor| {
+            let mut reached = model.reach(contract, constructor.id).into_iter();
+            reached.any(|id| matches!(model[id].name.as_str(), "_disableInitializers" | "initializer"))
+        });
+        let has_own_state = !constructed.is_empty()
+            || model.state_variables(contract).any(|variable| variable.initializer.is_some());
+        let declares = |name| subject.artifact().abi.function(name).is_some();
+        let is_proxy_itself = model.entries(contract).iter().any(|entry| entry.kind == FunctionKind::Fallback);
+        let upgrades = declares("upgradeToAndCall") || declares("upgradeTo");
+        let proxy = if upgrades && (declares("proxiableUUID") || needs_initializer && !is_proxy_itself) {
+            ProxyKind::Uups
+        } else if locks_itself || needs_initializer && !has_own_state && subject.build.compiler.minor >= 5 {
+            ProxyKind::Transparent
+        } else {
+            ProxyKind::None
+        };
+
+        // With no name to go by, the set-up is the function that appoints a role which nothing else has filled.
+        let is_role = |variable: &VariableId| {
+            model[*variable].ty.is_account() && flow.uses(Source::Variable(*variable)).guards
+        };
+        let filled = proxy == ProxyKind::None
+            && (constructed.iter().any(is_role)
+                || model.state_variables(contract).any(|variable| variable.initializer.is_some() && is_role(&variable.id)));
+        if !filled {
+            let is_state = |variable: &VariableId| proxy != ProxyKind::None || model[*variable].contract.is_some();
+            let mut appointing: Vec<&Function> = entries
+                .into_iter()
+                .filter(|entry| rank(entry).is_none() && entry.mutability != Mutability::Payable)
+                .filter(|entry| written(model, contract, entry).into_iter().filter(is_state).any(|id| is_role(&id)))
+                .collect();
+            appointing.sort_by_key(|entry| std::cmp::Reverse(entry.parameters.len()));
+            let before_later_steps = initializers.iter().take_while(|entry| rank(entry) < Some(3)).count();
+            if before_later_steps == 0 {
+                initializers.splice(0..0, appointing);
+            }
+        }
+        Self { proxy, initializers, needs_initializer }
+    }
+}
+
+/// The state variables and the fields in storage that a function can assign to.
+pub(super) fn written(model: &Model, contract: ContractId, function: &Function) -> Vec<VariableId> {
+    let mut variables = Vec::new();
+    for id in model.reach(contract, function.id) {
+        model[id].walk_exprs(&mut |expr| {
+            let ExprKind::Assign { target, .. } = &expr.kind else { return };
+            let mut place = &**target;
+            while let ExprKind::Index { base, .. } = &place.kind {
+                place = base;
+            }
+            match place.kind {
+                ExprKind::Variable(variable) if model[variable].function.is_some() => {}
+                ExprKind::Variable(variable) | ExprKind::Field { field: variable, .. }
+                    if target.location == Some(Location::Storage) =>
+                {
+                    variables.push(variable);
+                }
+                _ => {}
+            }
+        });
+    }
+    variables
+}
+
+/// The selectors of the entry points that can reach `ecrecover`.
+pub(super) fn signing(model: &Model, contract: ContractId) -> Vec<[u8; 4]> {
+    let recovers = |function: &Function| {
+        // Libraries that recover in assembly are known by their name alone.
+        let mut found = matches!(function.name.as_str(), "recover" | "recoverCalldata" | "isValidSignatureNow");
+        function.walk_exprs(&mut |expr| {
+            found |= expr.as_call().is_some_and(|call| matches!(call.callee, Callee::Builtin(Builtin::Ecrecover)));
+        });
+        found
+    };
+    let entries = model.entries(contract).into_iter();
+    entries
+        .filter(|entry| model.reach(contract, entry.id).into_iter().any(|id| recovers(&model[id])))
+        .filter_map(|entry| model.selector(entry.id))
+        .collect()
+}

@@ -1,0 +1,107 @@
+//! What an administrator does after deploying: fill each role with its own account, and connect the other contracts.
+
+use alloy_primitives::{Address, Bytes};
+use alloy_sol_types::{SolCall, sol};
+use salve_evm::{Trace, Tx};
+use salve_solidity::model::{Function, FunctionKind, Type};
+
+use super::{
+    ActorKind, Purpose, WorldError,
+    arguments::Choices,
+    build::Builder,
+    flow::Source,
+    guess,
+    shape::written,
+};
+
+/// Every further account thins out the fuzzer's calls.
+const MAX_ACTORS: usize = 18;
+
+sol! {
+    function grantRole(bytes32 role, address account);
+}
+
+impl<'a> Builder<'a> {
+    pub(super) fn wire(&mut self) -> Result<(), WorldError> {
+        if self.world.subject.function(&grantRoleCall::SELECTOR).is_some() {
+            self.grant_roles()?;
+        }
+        for entry in self.model.entries(self.contract) {
+            if self.world.actors.len() < MAX_ACTORS && self.is_connector(entry) {
+                self.connect(entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn grant_roles(&mut self) -> Result<(), WorldError> {
+        for &constant in &self.flow.roles {
+            let variable = &self.model[constant];
+            let Some(role) = variable.initializer.as_ref().and_then(|value| self.model.constant(value)) else { continue };
+            if role.is_zero() || self.world.actors.len() >= MAX_ACTORS {
+                continue;
+            }
+            let checkpoint = self.checkpoint();
+            let name = variable.name.trim_end_matches("_ROLE").trim_matches('_').to_lowercase();
+            let account = self.role(&name, false)?;
+            let data = grantRoleCall { role: role.into(), account }.abi_encode().into();
+            if self.as_administrator(&data, |_| true)?.is_none() {
+                self.restore(checkpoint);
+            }
+        }
+        Ok(())
+    }
+
+    /// A function that takes an address, and stores it as a role or as a contract to call.
+    fn is_connector(&self, entry: &Function) -> bool {
+        let model = self.model;
+        let Some((&first, rest)) = entry.parameters.split_first() else { return false };
+        if entry.kind != FunctionKind::Function
+            || entry.is_read_only()
+            || !model[first].ty.is_account()
+            || !rest.iter().all(|&id| model[id].ty == Type::Bool || model[id].ty.is_account())
+            || entry.name.starts_with("upgradeTo")
+        {
+            return false;
+        }
+        let uses = self.flow.uses(Source::Variable(first));
+        guess::mock_kind(model, &model[first].name, &uses).is_some()
+            || guess::yes_or_no(&entry.name)
+                && written(model, self.contract, entry).into_iter().any(|id| {
+                    let uses = self.flow.uses(Source::Variable(id));
+                    uses.guards || uses.signs
+                })
+    }
+
+    fn connect(&mut self, entry: &Function) -> Result<(), WorldError> {
+        let checkpoint = self.checkpoint();
+        let known = self.world.actors.len();
+        let arguments = self.arguments(&entry.parameters, &mut Choices::named_after(&entry.name))?;
+        let data: Bytes = [&self.model.selector(entry.id).unwrap_or_default()[..], &arguments].concat().into();
+        let target = self.world.target;
+        let stranger = Address::repeat_byte(0x57);
+        let is_open = self.world.evm.simulate(&Tx::new(stranger, target, data.clone())).succeeded();
+        // Filling an empty place displaces nobody.
+        let fills = |trace: &Trace| {
+            let mut changes = trace.changes.iter().filter(|change| change.address == target).peekable();
+            changes.peek().is_some() && changes.all(|change| change.before.is_zero())
+        };
+        if is_open || self.as_administrator(&data, fills)?.is_none() {
+            self.restore(checkpoint);
+        }
+        let signs = written(self.model, self.contract, entry).iter().any(|&id| self.flow.uses(Source::Variable(id)).signs);
+        self.world.actors.iter_mut().skip(known).for_each(|actor| actor.signs |= signs);
+        Ok(())
+    }
+
+    /// Makes the call from the first role for which it works and passes the test.
+    fn as_administrator(&mut self, data: &Bytes, test: impl Fn(&Trace) -> bool) -> Result<Option<Trace>, WorldError> {
+        let target = self.world.target;
+        let roles: Vec<Address> = self.world.actors_of(ActorKind::Privileged).map(|actor| actor.address).collect();
+        let sender = roles.into_iter().find(|&from| {
+            let trace = self.world.evm.simulate(&Tx::new(from, target, data.clone()));
+            trace.succeeded() && test(&trace)
+        });
+        sender.map_or(Ok(None), |from| self.attempt(self.call(Purpose::Configure, from, data.clone())))
+    }
+}
