@@ -117,9 +117,12 @@ impl<'a> Builder<'a> {
         let payable = function.is_some_and(|function| function.mutability == Mutability::Payable);
         let value = PAYMENTS[choices.pick(Knob::Payment, if payable { PAYMENTS.len() } else { 1 })];
         let step = match start {
-            Start::Constructor(_) => {
-                Setup::Deploy { address: self.world.implementation, from: self.deployer, arguments: arguments.into(), value }
-            }
+            Start::Constructor(_) => Setup::Deploy {
+                address: self.world.implementation,
+                from: self.deployer,
+                arguments: arguments.into(),
+                value,
+            },
             Start::Initializer(function) => {
                 let senders = self.senders();
                 let from = senders[choices.pick(Knob::Sender, senders.len())];
@@ -157,12 +160,21 @@ impl<'a> Builder<'a> {
         numbers
     }
 
-    pub(super) fn arguments(&mut self, parameters: &[VariableId], choices: &mut Choices) -> Result<Vec<u8>, WorldError> {
+    pub(super) fn arguments(
+        &mut self,
+        parameters: &[VariableId],
+        choices: &mut Choices,
+    ) -> Result<Vec<u8>, WorldError> {
         let place = Place { position: 0, item: None, depth: 0 };
         Ok(self.fields(parameters, place, choices)?.abi_encode_params())
     }
 
-    fn fields(&mut self, fields: &[VariableId], place: Place, choices: &mut Choices) -> Result<DynSolValue, WorldError> {
+    fn fields(
+        &mut self,
+        fields: &[VariableId],
+        place: Place,
+        choices: &mut Choices,
+    ) -> Result<DynSolValue, WorldError> {
         let model = self.model;
         let values = fields.iter().enumerate().map(|(position, &id)| {
             self.value(&model[id], &model[id].ty, Place { position, depth: place.depth + 1, ..place }, choices)
@@ -171,7 +183,13 @@ impl<'a> Builder<'a> {
     }
 
     /// Only the encoding matters, so every word-sized value is given its widest type.
-    fn value(&mut self, variable: &Variable, ty: &Type, place: Place, choices: &mut Choices) -> Result<DynSolValue, WorldError> {
+    fn value(
+        &mut self,
+        variable: &Variable,
+        ty: &Type,
+        place: Place,
+        choices: &mut Choices,
+    ) -> Result<DynSolValue, WorldError> {
         let knob = Knob::Value(variable.id);
         let word = |value: U256| DynSolValue::Uint(value, 256);
         Ok(match ty {
@@ -180,7 +198,8 @@ impl<'a> Builder<'a> {
                 let bits = usize::from(*bits) - usize::from(matches!(ty, Type::Int(_)));
                 let uses = self.flow.uses(Source::Variable(variable.id));
                 let position = place.position + place.item.unwrap_or(0);
-                let all = guess::numbers(&variable.name, &uses, bits, position, &self.world.evm.block, &choices.numbers);
+                let all =
+                    guess::numbers(&variable.name, &uses, bits, position, &self.world.evm.block, &choices.numbers);
                 word(all[choices.pick(knob, all.len())])
             }
             Type::Bool => DynSolValue::Bool(guess::yes_or_no(&variable.name) != (choices.pick(knob, 2) == 1)),
@@ -199,9 +218,11 @@ impl<'a> Builder<'a> {
             Type::Value(id) => self.value(variable, &self.model[*id].underlying, place, choices)?,
             Type::Struct(id) if place.depth < MAX_NESTING => self.fields(&self.model[*id].fields, place, choices)?,
             Type::Array(element, fixed) => {
-                let free = if place.depth < MAX_NESTING { LENGTHS[choices.pick(Knob::Length, LENGTHS.len())] } else { 0 };
+                let free =
+                    if place.depth < MAX_NESTING { LENGTHS[choices.pick(Knob::Length, LENGTHS.len())] } else { 0 };
                 let length = fixed.map_or(free, |length| length.min(MAX_FIXED_LENGTH) as usize);
-                let items = (0..length).map(|item| self.value(variable, element, Place { item: Some(item), ..place }, choices));
+                let items =
+                    (0..length).map(|item| self.value(variable, element, Place { item: Some(item), ..place }, choices));
                 let items = items.collect::<Result<_, _>>()?;
                 if fixed.is_some() { DynSolValue::FixedArray(items) } else { DynSolValue::Array(items) }
             }
@@ -217,7 +238,8 @@ impl<'a> Builder<'a> {
             name = format!("{}{}", name.strip_suffix('s').unwrap_or(&name), item + 1);
         }
         let other = if guessed == Some(MockKind::Token) { MockKind::Stub } else { MockKind::Token };
-        let earlier_mock = self.world.mocks.iter().rev().find(|mock| Some(mock.kind) == guessed).map(|mock| mock.address);
+        let earlier_mock =
+            self.world.mocks.iter().rev().find(|mock| Some(mock.kind) == guessed).map(|mock| mock.address);
         match (choices.pick(Knob::Value(variable.id), 6), guessed) {
             (0, Some(kind)) => self.mock(&name, kind, &uses),
             (0, None) | (2, Some(_)) => self.role(choices.role.as_ref().unwrap_or(&name), uses.signs),

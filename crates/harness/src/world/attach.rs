@@ -4,11 +4,7 @@ use alloy_primitives::{Address, U256};
 use alloy_sol_types::SolCall;
 use salve_evm::{Evm, Tx};
 
-use super::{
-    Actor, ActorKind, IMPLEMENTATION_SLOT, Mock, MockKind, ProxyKind, Subject, World,
-    build::{ETHER_FUNDS, TOKEN_FUNDS},
-    mocks,
-};
+use super::{Actor, ActorKind, IMPLEMENTATION_SLOT, Mock, MockKind, ProxyKind, Subject, World, build::FUNDS, mocks};
 
 impl World {
     /// Adds funded users and attackers to the fork. The addresses that the contract's getters give become its roles,
@@ -21,10 +17,12 @@ impl World {
             None => ProxyKind::Transparent,
         };
         let implementation = if behind.is_zero() { target } else { behind };
-        let (actors, mocks, setup, signing) = (Actor::public(), Vec::new(), Vec::new(), Vec::new());
-        let mut world = Self { evm, subject, target, implementation, proxy, actors, mocks, setup, signing };
+        let (actors, mocks, setup) = (Actor::public(), Vec::new(), Vec::new());
+        let mut world = Self { evm, subject, target, implementation, proxy, actors, mocks, setup, uninitialized: None };
 
-        for (address, name, kind) in [(mocks::MARKER, "foreignCode", MockKind::Marker), (mocks::FORCER, "forcer", MockKind::Forcer)] {
+        for (address, name, kind) in
+            [(mocks::MARKER, "foreignCode", MockKind::Marker), (mocks::FORCER, "forcer", MockKind::Forcer)]
+        {
             world.evm.set_code(address, kind.runtime());
             world.mocks.push(Mock { name: name.to_owned(), address, kind });
         }
@@ -36,7 +34,7 @@ impl World {
             }
         }
         for actor in world.actors.iter().filter(|actor| actor.kind != ActorKind::Privileged) {
-            world.evm.set_balance(actor.address, ETHER_FUNDS);
+            world.evm.set_balance(actor.address, FUNDS);
             if actor.contract {
                 world.evm.make_wallet(actor.address);
             }
@@ -65,8 +63,8 @@ impl World {
             let query = Tx::new(account, token, mocks::balanceOfCall { account }.abi_encode());
             let evm = &mut self.evm;
             let holds = evm.simulate(&query).accesses.iter().rev().any(|read| {
-                evm.set_storage(read.address, read.slot, TOKEN_FUNDS);
-                let worked = evm.simulate(&query).word() == Some(TOKEN_FUNDS);
+                evm.set_storage(read.address, read.slot, FUNDS);
+                let worked = evm.simulate(&query).word() == Some(FUNDS);
                 if !worked {
                     evm.set_storage(read.address, read.slot, read.value);
                 }
@@ -76,7 +74,11 @@ impl World {
                 break;
             }
             funded = true;
-            evm.run(&Tx::new(account, token, mocks::approveCall { spender: self.target, amount: U256::MAX }.abi_encode()));
+            evm.run(&Tx::new(
+                account,
+                token,
+                mocks::approveCall { spender: self.target, amount: U256::MAX }.abi_encode(),
+            ));
         }
         funded
     }

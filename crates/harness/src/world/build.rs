@@ -15,9 +15,8 @@ use super::{
     shape::{self, Shape},
 };
 
-/// A billion ether, and a thousand times as many tokens: no honest amount is refused for want of funds.
-pub(super) const ETHER_FUNDS: U256 = uint!(1_000_000_000_000_000_000_000_000_000_U256);
-pub(super) const TOKEN_FUNDS: U256 = uint!(1_000_000_000_000_000_000_000_000_000_000_U256);
+/// Of ether and of each token, so that no honest amount is refused for want of funds.
+pub(super) const FUNDS: U256 = uint!(1_000_000_000_000_000_000_000_000_000_000_U256);
 const ENDOWMENT: U256 = uint!(1_000_000_000_000_000_000_000_000_U256);
 const NFTS_EACH: u8 = 3;
 /// How many contracts deep a mock's answers lead to further mocks.
@@ -71,7 +70,7 @@ impl<'a> Builder<'a> {
             actors: Vec::new(),
             mocks: Vec::new(),
             setup: Vec::new(),
-            signing: shape::signing(model, contract),
+            uninitialized: None,
         };
         Self { model, contract, flow, world, deployer: Address::ZERO, collected: Vec::new() }
     }
@@ -100,7 +99,7 @@ impl<'a> Builder<'a> {
     pub(super) fn add_actor(&mut self, actor: Actor) -> Result<Address, WorldError> {
         let account = actor.address;
         if self.world.actor(account).is_none() {
-            self.require(Setup::Deal { account, balance: ETHER_FUNDS })?;
+            self.require(Setup::Deal { account, balance: FUNDS })?;
             if actor.contract {
                 self.require(Setup::Wallet { account })?;
             }
@@ -111,7 +110,8 @@ impl<'a> Builder<'a> {
 
     /// The account of a role, made on first use.
     pub(super) fn role(&mut self, name: &str, signs: bool) -> Result<Address, WorldError> {
-        let taken = Actor::public_names().any(|public| public == name) || self.world.mocks.iter().any(|m| m.name == name);
+        let taken =
+            Actor::public_names().any(|public| public == name) || self.world.mocks.iter().any(|m| m.name == name);
         let name = if taken { format!("{name}Role") } else { name.to_owned() };
         match self.world.actors.iter().find(|actor| actor.name == name) {
             Some(actor) => Ok(actor.address),
@@ -124,7 +124,14 @@ impl<'a> Builder<'a> {
         self.mock_at(named_address(&format!("{kind:?} {name}")), name, kind, uses, 0)
     }
 
-    fn mock_at(&mut self, address: Address, name: &str, kind: MockKind, uses: &Uses, depth: u8) -> Result<Address, WorldError> {
+    fn mock_at(
+        &mut self,
+        address: Address,
+        name: &str,
+        kind: MockKind,
+        uses: &Uses,
+        depth: u8,
+    ) -> Result<Address, WorldError> {
         if self.world.mock(address).is_some() {
             return Ok(address);
         }
@@ -134,13 +141,15 @@ impl<'a> Builder<'a> {
             self.collected.push(address);
         }
         match kind {
-            MockKind::Feed => self.tell(address, mocks::mockPriceCall { price: I256::unchecked_from(mocks::RESTING_PRICE) })?,
+            MockKind::Feed => {
+                self.tell(address, mocks::mockPriceCall { price: I256::unchecked_from(mocks::RESTING_PRICE) })?
+            }
             MockKind::Token if self.counts_votes(uses) => self.tell(address, mocks::mockKeepHistoryCall {})?,
             _ => {}
         }
         if kind == MockKind::Token {
             let accounts = self.world.actors.iter().map(|actor| actor.address).take(1).collect();
-            self.tell(address, mocks::mockFundCall { accounts, amount: TOKEN_FUNDS, spender: self.world.target })?;
+            self.tell(address, mocks::mockFundCall { accounts, amount: FUNDS, spender: self.world.target })?;
         }
         // A patch may call what the old code only declares, such as a feed beside a spot price.
         let declared = uses.types.iter().flat_map(|&id| self.model.members(id)).filter(|f| f.is_entry()).map(|f| f.id);
@@ -172,7 +181,9 @@ impl<'a> Builder<'a> {
                     let uses = self.flow.uses(Source::Variable(returned.id));
                     DynSolValue::Address(match guess::mock_kind(model, name, &uses) {
                         _ if depth >= MAX_MOCK_DEPTH => mock,
-                        Some(kind) => self.mock_at(named_address(&format!("{kind:?} {name}")), name, kind, &uses, depth + 1)?,
+                        Some(kind) => {
+                            self.mock_at(named_address(&format!("{kind:?} {name}")), name, kind, &uses, depth + 1)?
+                        }
                         None if name.to_lowercase().contains("owner") => self.deployer,
                         None => mock,
                     })
@@ -195,7 +206,8 @@ impl<'a> Builder<'a> {
         for (index, &address) in self.flow.literals.iter().enumerate() {
             let uses = self.flow.uses(Source::Literal(address));
             let holder = self.flow.holder(Source::Literal(address)).map(|id| plain_name(&self.model[id].name));
-            let name = holder.filter(|name| !name.is_empty() && !self.is_named(name)).unwrap_or(format!("outsider{index}"));
+            let name =
+                holder.filter(|name| !name.is_empty() && !self.is_named(name)).unwrap_or(format!("outsider{index}"));
             match guess::mock_kind(self.model, &name, &uses).filter(|_| !uses.guards || !uses.names.is_empty()) {
                 Some(kind) => self.mock_at(address, &name, kind, &uses, 0)?,
                 None => self.add_actor(Actor::at(address, &name, ActorKind::Privileged))?,
@@ -205,7 +217,8 @@ impl<'a> Builder<'a> {
     }
 
     fn is_named(&self, name: &str) -> bool {
-        self.world.actors.iter().any(|actor| actor.name == name) || self.world.mocks.iter().any(|mock| mock.name == name)
+        self.world.actors.iter().any(|actor| actor.name == name)
+            || self.world.mocks.iter().any(|mock| mock.name == name)
     }
 
     fn deploy(&mut self, custom: &super::CustomSetup) -> Result<(), WorldError> {
@@ -243,7 +256,7 @@ impl<'a> Builder<'a> {
             let accounts: Vec<Address> = self.world.actors.iter().skip(skipped).map(|actor| actor.address).collect();
             let amount = match mock.kind {
                 _ if accounts.is_empty() => continue,
-                MockKind::Token | MockKind::Pair => TOKEN_FUNDS,
+                MockKind::Token | MockKind::Pair => FUNDS,
                 MockKind::Nft => U256::from(NFTS_EACH),
                 _ => continue,
             };
@@ -269,7 +282,7 @@ impl<'a> Builder<'a> {
         }
         for token in tokens {
             if !self.collected.contains(&token) {
-                self.tell(token, mocks::mintCall { to: target, amount: TOKEN_FUNDS })?;
+                self.tell(token, mocks::mintCall { to: target, amount: FUNDS })?;
             }
         }
         let takes_ether = self.model.entries(self.contract).into_iter().any(|entry| {
@@ -281,8 +294,7 @@ impl<'a> Builder<'a> {
             self.require(Setup::Deal { account: target, balance: self.world.evm.balance(target) + ENDOWMENT })?;
         }
         self.require(Setup::Wait { seconds: 120, blocks: 10 })?;
-        self.world.evm.commit();
-        Ok(self.world)
+        self.world.redeploy(self.world.subject.clone())
     }
 
     pub(super) fn call(&self, purpose: Purpose, from: Address, data: Bytes) -> Setup {

@@ -45,14 +45,21 @@ impl Builder<'_> {
         let constructor = self.world.subject.artifact().abi.constructor.clone();
         let inputs = constructor.map(|constructor| constructor.inputs).unwrap_or_default();
         let arguments = self.encode("the constructor", &inputs, arguments)?.into();
-        self.require(Setup::Deploy { address: self.world.implementation, from: self.deployer, arguments, value: U256::ZERO })
+        self.require(Setup::Deploy {
+            address: self.world.implementation,
+            from: self.deployer,
+            arguments,
+            value: U256::ZERO,
+        })
     }
 
     pub(super) fn custom_call(&mut self, call: &CustomCall, purpose: Purpose) -> Result<(), WorldError> {
         let functions = self.world.subject.artifact().abi.functions();
-        let named: Vec<_> = functions.filter(|f| f.name == call.function || f.signature() == call.function).cloned().collect();
+        let named: Vec<_> =
+            functions.filter(|f| f.name == call.function || f.signature() == call.function).cloned().collect();
         let [function] = &named[..] else {
-            let problem = if named.is_empty() { "is not a public function" } else { "is overloaded: give its signature" };
+            let problem =
+                if named.is_empty() { "is not a public function" } else { "is overloaded: give its signature" };
             return Err(self.invalid(format!("`{}` {problem}", call.function)));
         };
         let arguments = self.encode(&format!("`{}`", function.name), &function.inputs, &call.arguments)?;
@@ -82,7 +89,8 @@ impl Builder<'_> {
         let mut expanded = String::new();
         let mut rest = text;
         while let Some((before, after)) = rest.split_once('$').filter(|_| *ty != DynSolType::String) {
-            let end = after.find(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter)).unwrap_or(after.len());
+            let end =
+                after.find(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter)).unwrap_or(after.len());
             expanded += &format!("{before}{}", self.resolve(&after[..end])?);
             rest = &after[end..];
         }

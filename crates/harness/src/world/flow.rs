@@ -164,7 +164,9 @@ impl<'a> Flow<'a> {
         for (index, target) in targets.enumerate().filter_map(|(index, target)| Some((index, target?))) {
             match (&value.kind, callee.and_then(|callee| self.model[callee].returns.get(index))) {
                 (_, Some(&returned)) => self.link(Source::Variable(returned), Source::Variable(target)),
-                (ExprKind::Tuple(items), _) => items.get(index).into_iter().flatten().for_each(|x| self.copy(x, target)),
+                (ExprKind::Tuple(items), _) => {
+                    items.get(index).into_iter().flatten().for_each(|x| self.copy(x, target))
+                }
                 _ => self.copy(value, target),
             }
         }
@@ -226,7 +228,8 @@ impl<'a> Flow<'a> {
         }
         // Token wrappers make their call in assembly, so only their name says what the first argument is.
         let name = model.text(call.name);
-        if let (Callee::Internal { .. }, Some(plain), Some(token)) = (&call.callee, name.strip_prefix("safeT"), call.args.first())
+        if let (Callee::Internal { .. }, Some(plain), Some(token)) =
+            (&call.callee, name.strip_prefix("safeT"), call.args.first())
             && plain.starts_with("ransfer")
             && !plain.contains("ETH")
         {

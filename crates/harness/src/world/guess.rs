@@ -35,7 +35,14 @@ fn has(words: &[String], list: &str) -> bool {
 }
 
 /// Values for an integer of `bits` bits, the likeliest first. `position` keeps later moments later.
-pub(super) fn numbers(name: &str, uses: &Uses, bits: usize, position: usize, block: &Block, seen: &[U256]) -> Vec<U256> {
+pub(super) fn numbers(
+    name: &str,
+    uses: &Uses,
+    bits: usize,
+    position: usize,
+    block: &Block,
+    seen: &[U256],
+) -> Vec<U256> {
     let words = words(name);
     let has = |list| has(&words, list);
     let (now, height) = (u128::from(block.timestamp), u128::from(block.number));
@@ -127,7 +134,10 @@ fn kind_with(has: impl Fn(&str) -> bool) -> Option<MockKind> {
 
 /// What a mock should say to a yes-or-no question, so that honest use goes on.
 pub(super) fn yes_or_no(function: &str) -> bool {
-    !has(&words(function), "paused frozen blacklisted blocked banned denied sanctioned locked expired shutdown disabled")
+    !has(
+        &words(function),
+        "paused frozen blacklisted blocked banned denied sanctioned locked expired shutdown disabled",
+    )
 }
 
 /// The number that a mock should answer with.

@@ -12,7 +12,6 @@ pub mod mocks;
 mod moves;
 mod setup;
 mod shape;
-mod signature;
 mod subject;
 mod upgrade;
 mod wiring;
@@ -25,8 +24,9 @@ use salve_evm::{Evm, Trace};
 use salve_solidity::compile::CompileError;
 use serde::{Deserialize, Serialize};
 pub use setup::{Purpose, Setup};
-pub use signature::{has_signature, malleate};
 pub use subject::Subject;
+
+use crate::fuzz::Call;
 
 /// Where ERC-1967 keeps a proxy's implementation.
 pub const IMPLEMENTATION_SLOT: U256 = uint!(0x360894a13ba1a3210667c828492db98dca3e2076cc3735a920a3ca505d382bbc_U256);
@@ -75,8 +75,8 @@ pub struct World {
     pub mocks: Vec<Mock>,
     /// The steps that made `evm`. They give the same addresses for any version of the subject.
     pub setup: Vec<Setup>,
-    /// The functions that check a signature.
-    signing: Vec<[u8; 4]>,
+    /// The chain just before the initializer ran, and the call that ran it.
+    pub uninitialized: Option<(Evm, Call)>,
 }
 
 impl World {
@@ -107,12 +107,8 @@ impl World {
         actor.or_else(mock).or_else(|| (address == self.target).then(|| self.subject.name()))
     }
 
-    /// The call that initialised the contract: its sender and data.
-    pub fn initializer(&self) -> Option<(Address, &alloy_primitives::Bytes)> {
-        self.setup.iter().find_map(|step| match step {
-            Setup::Call { purpose: Purpose::Initialize, from, data, .. } => Some((*from, data)),
-            _ => None,
-        })
+    pub fn is_upgradeable(&self) -> bool {
+        self.proxy != ProxyKind::None
     }
 
     /// Where the code that `target` runs is, in a later state of this world.

@@ -7,6 +7,7 @@ use super::{
     ActorKind, Mock, MockKind, World,
     mocks::{self, RESTING_PRICE, TokenStyle},
 };
+use crate::fuzz::Call;
 
 const ETHER: u128 = 1_000_000_000_000_000_000;
 const HOUR: u64 = 3600;
@@ -23,15 +24,12 @@ pub enum MoveKind {
     Fault,
 }
 
-/// A call that always succeeds in a world that was built, and is never made to the contract itself.
+/// A call to a mock.
 #[derive(Clone, Debug)]
 pub struct Move {
     pub name: String,
     pub kind: MoveKind,
-    pub from: Address,
-    pub to: Address,
-    pub value: U256,
-    pub data: Bytes,
+    pub call: Call,
 }
 
 impl World {
@@ -42,7 +40,12 @@ impl World {
                 MockKind::Token => moves.of_token(mock),
                 MockKind::Feed => moves.of_feed(mock),
                 MockKind::Pair => {
-                    moves.add(mock, MoveKind::Restore, "is back at its resting price", mocks::mockSkewCall { value: 0 });
+                    moves.add(
+                        mock,
+                        MoveKind::Restore,
+                        "is back at its resting price",
+                        mocks::mockSkewCall { value: 0 },
+                    );
                     moves.add(mock, MoveKind::Fault, "is pushed up by a trade", mocks::mockSkewCall { value: 1 });
                     moves.add(mock, MoveKind::Fault, "is pushed down by a trade", mocks::mockSkewCall { value: -1 });
                 }
@@ -67,7 +70,7 @@ impl Moves<'_> {
 
     fn push(&mut self, mock: &Mock, kind: MoveKind, name: String, data: Bytes) -> &mut Move {
         let from = self.world.actors_of(ActorKind::Attacker).last().map_or(Address::ZERO, |actor| actor.address);
-        self.all.push_mut(Move { name, kind, from, to: mock.address, value: U256::ZERO, data })
+        self.all.push_mut(Move { name, kind, call: Call::new(from, mock.address, data) })
     }
 
     fn of_failing(&mut self, mock: &Mock) {
@@ -91,9 +94,12 @@ impl Moves<'_> {
             self.add(mock, MoveKind::Donation, &format!("is sent to the contract: {whole} tokens"), donation);
         }
         for actor in world.actors.iter().filter(|actor| actor.kind != ActorKind::Privileged && actor.contract) {
-            for (kind, amount, what) in [(MoveKind::Fault, U256::ZERO, "withdrawn"), (MoveKind::Restore, U256::MAX, "given")] {
+            for (kind, amount, what) in
+                [(MoveKind::Fault, U256::ZERO, "withdrawn"), (MoveKind::Restore, U256::MAX, "given")]
+            {
                 let approval = mocks::approveCall { spender: world.target, amount };
-                self.add(mock, kind, &format!("approval is {what} by {}", actor.name), approval).from = actor.address;
+                self.add(mock, kind, &format!("approval is {what} by {}", actor.name), approval).call.from =
+                    actor.address;
             }
         }
     }
@@ -126,7 +132,7 @@ impl Moves<'_> {
         let data = Bytes::from(self.world.target.into_word());
         for (wei, amount) in [(1, "1 wei"), (100 * ETHER, "100 ether")] {
             let name = format!("{amount} is forced into the contract");
-            self.push(mock, MoveKind::Donation, name, data.clone()).value = U256::from(wei);
+            self.push(mock, MoveKind::Donation, name, data.clone()).call.value = U256::from(wei);
         }
     }
 }

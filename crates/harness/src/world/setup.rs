@@ -5,6 +5,7 @@ use salve_evm::{Evm, Trace, Tx};
 use serde::{Deserialize, Serialize};
 
 use super::{IMPLEMENTATION_SLOT, MockKind, Subject, World, WorldError, failure, mocks};
+use crate::fuzz::Call;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -63,12 +64,17 @@ impl World {
     /// The same set-up, at the same addresses, with another version of the contract.
     pub fn redeploy(&self, subject: Subject) -> Result<Self, WorldError> {
         let mut evm = Evm::new();
+        let mut uninitialized = None;
         for step in &self.setup {
+            if let Setup::Call { purpose: Purpose::Initialize, from, to, value, data } = step {
+                evm.commit();
+                uninitialized = Some((evm.clone(), Call::new(*from, *to, data.clone()).with_value(*value)));
+            }
             if let Some(trace) = step.apply(&mut evm, &subject)?.filter(|trace| !trace.succeeded()) {
                 return Err(step.error(&subject, &trace));
             }
         }
         evm.commit();
-        Ok(Self { evm, subject, ..self.clone() })
+        Ok(Self { evm, subject, uninitialized, ..self.clone() })
     }
 }

@@ -1,8 +1,6 @@
 //! How a contract is meant to be started: directly or behind a proxy, and by which function.
 
-use salve_solidity::model::{
-    Builtin, Callee, ContractId, ExprKind, Function, FunctionKind, Location, Model, Mutability, VariableId,
-};
+use salve_solidity::model::{ContractId, ExprKind, Function, FunctionKind, Location, Model, Mutability, VariableId};
 
 use super::{
     ProxyKind, Subject,
@@ -44,8 +42,8 @@ impl<'a> Shape<'a> {
             let mut reached = model.reach(contract, constructor.id).into_iter();
             reached.any(|id| matches!(model[id].name.as_str(), "_disableInitializers" | "initializer"))
         });
-        let has_own_state = !constructed.is_empty()
-            || model.state_variables(contract).any(|variable| variable.initializer.is_some());
+        let has_own_state =
+            !constructed.is_empty() || model.state_variables(contract).any(|variable| variable.initializer.is_some());
         let declares = |name| subject.artifact().abi.function(name).is_some();
         let is_proxy_itself = model.entries(contract).iter().any(|entry| entry.kind == FunctionKind::Fallback);
         let upgrades = declares("upgradeToAndCall") || declares("upgradeTo");
@@ -58,12 +56,13 @@ impl<'a> Shape<'a> {
         };
 
         // With no name to go by, the set-up is the function that appoints a role which nothing else has filled.
-        let is_role = |variable: &VariableId| {
-            model[*variable].ty.is_account() && flow.uses(Source::Variable(*variable)).guards
-        };
+        let is_role =
+            |variable: &VariableId| model[*variable].ty.is_account() && flow.uses(Source::Variable(*variable)).guards;
         let filled = proxy == ProxyKind::None
             && (constructed.iter().any(is_role)
-                || model.state_variables(contract).any(|variable| variable.initializer.is_some() && is_role(&variable.id)));
+                || model
+                    .state_variables(contract)
+                    .any(|variable| variable.initializer.is_some() && is_role(&variable.id)));
         if !filled {
             let is_state = |variable: &VariableId| proxy != ProxyKind::None || model[*variable].contract.is_some();
             let mut appointing: Vec<&Function> = entries
@@ -103,21 +102,4 @@ pub(super) fn written(model: &Model, contract: ContractId, function: &Function) 
         });
     }
     variables
-}
-
-/// The selectors of the entry points that can reach `ecrecover`.
-pub(super) fn signing(model: &Model, contract: ContractId) -> Vec<[u8; 4]> {
-    let recovers = |function: &Function| {
-        // Libraries that recover in assembly are known by their name alone.
-        let mut found = matches!(function.name.as_str(), "recover" | "recoverCalldata" | "isValidSignatureNow");
-        function.walk_exprs(&mut |expr| {
-            found |= expr.as_call().is_some_and(|call| matches!(call.callee, Callee::Builtin(Builtin::Ecrecover)));
-        });
-        found
-    };
-    let entries = model.entries(contract).into_iter();
-    entries
-        .filter(|entry| model.reach(contract, entry.id).into_iter().any(|id| recovers(&model[id])))
-        .filter_map(|entry| model.selector(entry.id))
-        .collect()
 }

@@ -5,14 +5,7 @@ use alloy_sol_types::{SolCall, sol};
 use salve_evm::{Trace, Tx};
 use salve_solidity::model::{Function, FunctionKind, Type};
 
-use super::{
-    ActorKind, Purpose, WorldError,
-    arguments::Choices,
-    build::Builder,
-    flow::Source,
-    guess,
-    shape::written,
-};
+use super::{ActorKind, Purpose, WorldError, arguments::Choices, build::Builder, flow::Source, guess, shape::written};
 
 /// Every further account thins out the fuzzer's calls.
 const MAX_ACTORS: usize = 18;
@@ -37,7 +30,9 @@ impl<'a> Builder<'a> {
     fn grant_roles(&mut self) -> Result<(), WorldError> {
         for &constant in &self.flow.roles {
             let variable = &self.model[constant];
-            let Some(role) = variable.initializer.as_ref().and_then(|value| self.model.constant(value)) else { continue };
+            let Some(role) = variable.initializer.as_ref().and_then(|value| self.model.constant(value)) else {
+                continue;
+            };
             if role.is_zero() || self.world.actors.len() >= MAX_ACTORS {
                 continue;
             }
@@ -89,7 +84,8 @@ impl<'a> Builder<'a> {
         if is_open || self.as_administrator(&data, fills)?.is_none() {
             self.restore(checkpoint);
         }
-        let signs = written(self.model, self.contract, entry).iter().any(|&id| self.flow.uses(Source::Variable(id)).signs);
+        let signs =
+            written(self.model, self.contract, entry).iter().any(|&id| self.flow.uses(Source::Variable(id)).signs);
         self.world.actors.iter_mut().skip(known).for_each(|actor| actor.signs |= signs);
         Ok(())
     }
