@@ -182,6 +182,14 @@ pub struct Call {
     pub salt: Option<Expr>,
     /// The called name alone: `transfer` in `token.transfer(to, x)`.
     pub name: Span,
+    /// False only for old code's `to.call.value(1);`, which lacks the last `()` and so sends nothing.
+    pub is_made: bool,
+}
+
+impl Call {
+    pub(super) fn plain(callee: Callee, args: Vec<Expr>, name: Span) -> Self {
+        Self { callee, args, value: None, gas: None, salt: None, name, is_made: true }
+    }
 }
 
 #[derive(Debug)]
@@ -211,7 +219,7 @@ pub enum Callee {
     /// `array.pop()`.
     Pop(Expr),
     Builtin(Builtin),
-    /// A Yul builtin that has no other form here, by name: `sstore`, `delegatecall`, `add`.
+    /// A Yul builtin that has no other form here, by name: `sstore`, `delegatecall`, `add`. It has all its operands.
     Opcode(&'static str),
     /// `new C(..)`.
     New(ContractId),

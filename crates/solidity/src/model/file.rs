@@ -43,6 +43,8 @@ pub struct File {
     pub reported: bool,
     /// The oldest compiler that can build this file with all that it imports. It decides what the code may use.
     pub version: Version,
+    /// The newest compiler that will build it, given the files that import it too. It decides what the code means.
+    pub newest_version: Version,
     /// Whether arithmetic outside `unchecked` reverts on overflow.
     pub checked_arithmetic: bool,
     /// Each `pragma`, with its `;`.
@@ -70,6 +72,12 @@ impl File {
         let next = self.line_starts.get(line as usize).map_or(self.text.len(), |&next| next as usize);
         let length = self.text[start as usize..next].trim_end_matches(['\r', '\n']).len();
         Some(Span { file: self.id, start, end: start + length as u32 })
+    }
+
+    /// The comment that holds a byte.
+    pub fn comment_at(&self, offset: u32) -> Option<Span> {
+        let next = self.comments.get(self.comments.partition_point(|comment| comment.end <= offset))?;
+        next.holds(offset).then_some(*next)
     }
 
     /// Whether every compiler that can build this file is `0.minor.patch` or newer.

@@ -3,10 +3,13 @@
 //! Declarations live in tables and are named by ids: `model[function]`, `model[variable]`. Bodies are trees of
 //! [`Stmt`] and [`Expr`], and inline assembly uses the same two types. Every span is in the bytes that the user saved.
 
+mod abi;
 mod body;
+mod constant;
 mod declaration;
 mod dispatch;
 mod file;
+mod read;
 mod types;
 mod walk;
 
@@ -14,13 +17,12 @@ use std::ops::Index;
 
 pub use alloy_primitives::U256;
 pub use body::*;
+pub use constant::namespace_slot;
 pub use declaration::*;
 pub use file::*;
 use salve_core::Skipped;
 pub use types::*;
 pub use walk::Node;
-
-use crate::project::Project;
 
 #[derive(Debug, Default)]
 pub struct Model {
@@ -76,11 +78,6 @@ tables! {
 }
 
 impl Model {
-    /// Reads every file of the project. One that does not parse is listed in `skipped`, and the rest are kept.
-    pub fn read(_project: &Project) -> Self {
-        todo!()
-    }
-
     /// The file at this root-relative path.
     pub fn file(&self, path: &str) -> Option<&File> {
         self.files.binary_search_by(|file| file.path.as_str().cmp(path)).ok().map(|index| &self.files[index])
@@ -108,34 +105,15 @@ impl Model {
 
     /// The contract whose text holds this byte.
     pub fn contract_at(&self, file: FileId, offset: u32) -> Option<&Contract> {
-        self[file].contracts.iter().map(|&id| &self[id]).find(|contract| contract.span.holds(offset))
+        let contracts = &self[file].contracts;
+        let next = contracts.get(contracts.partition_point(|&id| self[id].span.end <= offset))?;
+        Some(&self[*next]).filter(|contract| contract.span.holds(offset))
     }
 
     /// The function or modifier whose text holds this byte.
     pub fn function_at(&self, file: FileId, offset: u32) -> Option<&Function> {
         let functions = self.contract_at(file, offset).map_or(&self[file].functions, |contract| &contract.functions);
-        functions.iter().map(|&id| &self[id]).find(|function| function.span.holds(offset))
-    }
-
-    /// The value of a constant expression as an EVM word: literals, constants, arithmetic, conversions,
-    /// `type(T).max`, selectors, and `keccak256` of constant data (so ERC-7201 and ERC-1967 slots).
-    /// Negative numbers are in two's complement, and `bytesN` values are right-aligned, as `uintN(x)` would be.
-    pub fn constant(&self, _expr: &Expr) -> Option<U256> {
-        todo!()
-    }
-
-    /// The canonical signature, such as `transfer(address,uint256)`.
-    pub fn signature(&self, _function: FunctionId) -> String {
-        todo!()
-    }
-
-    /// The selector of a public or external function.
-    pub fn selector(&self, _function: FunctionId) -> Option<[u8; 4]> {
-        todo!()
-    }
-
-    /// A type as it is written in Solidity, without a location.
-    pub fn type_name(&self, _ty: &Type) -> String {
-        todo!()
+        let next = functions.get(functions.partition_point(|&id| self[id].span.end <= offset))?;
+        Some(&self[*next]).filter(|function| function.span.holds(offset))
     }
 }

@@ -47,6 +47,16 @@ pub struct FunctionType {
 impl Type {
     pub const UINT256: Self = Self::Uint(256);
 
+    /// What a call with no result gives.
+    pub(super) fn nothing() -> Self {
+        Self::Tuple(Arc::default())
+    }
+
+    /// One type as it is, and any other number of them as a tuple.
+    pub(super) fn of_all(mut types: Vec<Type>) -> Self {
+        if types.len() == 1 { types.remove(0) } else { Self::Tuple(types.into()) }
+    }
+
     pub fn is_integer(&self) -> bool {
         matches!(self, Self::Uint(_) | Self::Int(_) | Self::Number)
     }

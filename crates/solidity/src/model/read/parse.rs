@@ -1,0 +1,169 @@
+//! One file's text to solar's syntax tree.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use solar_parse::{
+    Lexer,
+    ast::{self, Arena},
+    interface::{
+        BytePos, Session,
+        diagnostics::{Diag, DiagCtxt, Emitter},
+    },
+    token::{Delimiter, Token, TokenKind},
+};
+
+use super::{MAX_DEPTH, legacy};
+use crate::project::SourceFile;
+
+/// A longer run of operators and brackets is refused before solar, which recurses on some without a limit, sees it.
+const MAX_RUN: u32 = 5 * MAX_DEPTH;
+
+pub(super) struct Parsed<'a> {
+    pub(super) path: &'a str,
+    pub(super) source: &'a SourceFile,
+    pub(super) unit: ast::SourceUnit<'a>,
+    pub(super) comments: Vec<Comment>,
+    /// The newest minor version that has all the syntax used.
+    pub(super) newest_minor: u64,
+}
+
+pub(super) struct Comment {
+    pub(super) span: ast::Span,
+    is_doc: bool,
+}
+
+impl<'a> Parsed<'a> {
+    pub(super) fn text(&self, span: ast::Span) -> &'a str {
+        self.source.text.get(span.lo().to_usize()..span.hi().to_usize()).unwrap_or_default()
+    }
+
+    /// The NatSpec among the comments that directly precede an item.
+    pub(super) fn docs_before(&self, item: ast::Span) -> Option<ast::Span> {
+        let earlier = &self.comments[..self.comments.partition_point(|comment| comment.span.hi() <= item.lo())];
+        let mut next = item;
+        earlier
+            .iter()
+            .rev()
+            .take_while(|comment| {
+                let gap = comment.span.between(std::mem::replace(&mut next, comment.span));
+                self.text(gap).trim_start().is_empty()
+            })
+            .filter(|comment| comment.is_doc)
+            .map(|comment| comment.span)
+            .reduce(ast::Span::to)
+    }
+}
+
+/// An error's offset and message.
+type Fault = (usize, String);
+
+/// Keeps the first error only: the rest mostly follow from it.
+#[derive(Clone, Default)]
+struct FirstError(Arc<Mutex<Option<Fault>>>);
+
+impl Emitter for FirstError {
+    fn emit_diagnostic(&mut self, diagnostic: &mut Diag) {
+        if diagnostic.is_error() {
+            let offset = diagnostic.span.primary_span().map_or(0, |span| span.lo().to_usize());
+            self.0.lock().get_or_insert_with(|| (offset, diagnostic.label().into_owned()));
+        }
+    }
+}
+
+pub(super) struct Parser {
+    session: Session,
+    arena: Arena,
+    error: FirstError,
+}
+
+impl Parser {
+    pub(super) fn new() -> Self {
+        let error = FirstError::default();
+        // Files share offsets, so equal errors in two of them are two errors.
+        let context = DiagCtxt::new(Box::new(error.clone())).with_flags(|flags| flags.deduplicate_diagnostics = false);
+        let session = Session::builder().dcx(context).single_threaded().build();
+        // Spans are offsets in each file's own text, but solar looks them up in its map while it words an error.
+        session.source_map().new_source_file(String::new(), "").expect("an empty file fits in the map");
+        Self { session, arena: Arena::new(), error }
+    }
+
+    pub(super) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.session.enter_sequential(work)
+    }
+
+    /// The tree, or why there is none.
+    pub(super) fn parse<'a>(&'a self, path: &'a str, source: &'a SourceFile) -> Result<Parsed<'a>, String> {
+        let attempt = |old_names| {
+            catch_unwind(AssertUnwindSafe(|| self.attempt(path, source, old_names)))
+                .unwrap_or_else(|_| Err(self.error.0.lock().take().unwrap_or((0, "the parser gave up".into()))))
+        };
+        // Only a file that fails as modern code is tried with `override` and its like as plain names.
+        attempt(false)
+            .or_else(|modern| attempt(true).map_err(|old| if old.0 > modern.0 { old } else { modern }))
+            .map_err(|(offset, message)| {
+                let line = source.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+                format!("line {line}: {message}")
+            })
+    }
+
+    fn attempt<'a>(&'a self, path: &'a str, source: &'a SourceFile, old_names: bool) -> Result<Parsed<'a>, Fault> {
+        let text = source.text.trim_start_matches('\u{feff}');
+        let start = BytePos::from_usize(source.text.len() - text.len());
+        let mut tokens = Vec::with_capacity(text.len() / 6);
+        let mut comments = Vec::new();
+        for token in Lexer::with_start_pos(&self.session, text, start) {
+            match token.comment() {
+                Some((is_doc, ..)) => comments.push(Comment { span: token.span, is_doc }),
+                None => tokens.push(token),
+            }
+            self.check()?;
+        }
+        check_nesting(&tokens)?;
+
+        let (tokens, newest_minor) = legacy::modernize(&tokens, old_names);
+        let unit = solar_parse::Parser::new(&self.session, &self.arena, tokens).parse_file().map_err(|e| e.emit());
+        self.check()?;
+        let unit = unit.map_err(|_| (0, "it is not Solidity".to_owned()))?;
+        Ok(Parsed { path, source, unit, comments, newest_minor })
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        self.error.0.lock().take().map_or(Ok(()), Err)
+    }
+}
+
+/// Bounds the depth of any tree that the tokens can make, and that every bracket is closed: at the end of a file
+/// solar takes a missing one for granted.
+fn check_nesting(tokens: &[Token]) -> Result<(), Fault> {
+    let mut opened = Vec::new();
+    let (mut outer, mut run) = (0, 0);
+    for token in tokens {
+        match token.kind {
+            TokenKind::OpenDelim(_) => {
+                opened.push((token.span, outer, run));
+                (outer, run) = (outer + run + 1, 0);
+            }
+            TokenKind::CloseDelim(delimiter) => {
+                let (_, before, length) = opened.pop().unwrap_or_default();
+                (outer, run) = (before, if delimiter == Delimiter::Brace { 0 } else { length });
+            }
+            TokenKind::Semi | TokenKind::Comma => run = 0,
+            TokenKind::Dot => {}
+            TokenKind::Ident(_) if !token.is_keyword(solar_parse::interface::kw::Delete) => {}
+            TokenKind::Literal(..) | TokenKind::Walrus => {}
+            _ => run += 1,
+        }
+        if outer + run > MAX_RUN {
+            let message = format!("code nests more than {MAX_DEPTH} levels deep; split it up");
+            return Err((token.span.lo().to_usize(), message));
+        }
+    }
+    match opened.pop() {
+        Some((span, ..)) => Err((span.lo().to_usize(), "this bracket is never closed".to_owned())),
+        None => Ok(()),
+    }
+}
