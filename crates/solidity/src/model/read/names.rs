@@ -49,7 +49,7 @@ impl Symbol {
 pub(super) struct Scope<'a> {
     pub(super) symbols: FxHashMap<&'a str, Symbols>,
     /// `import {a as b}`: for `b`, the file and `a`.
-    pub(super) aliases: FxHashMap<&'a str, SmallVec<[(FileId, &'a str); 1]>>,
+    pub(super) aliases: FxHashMap<&'a str, Vec<(FileId, &'a str)>>,
     /// Files that are imported whole.
     pub(super) includes: Vec<FileId>,
     pub(super) attachments: Vec<Attachment<'a>>,
@@ -148,8 +148,8 @@ impl<'a> Reader<'a> {
                 break;
             }
             let included = scope.includes.iter().rev().map(|&included| (included, name));
-            let aliased = scope.aliases.get(name).into_iter().flatten().copied();
-            waiting.extend(included.chain(aliased).filter(|&next| seen.insert(next)));
+            let aliased: &[(FileId, &str)] = scope.aliases.get(name).map_or(&[], Vec::as_slice);
+            waiting.extend(included.chain(aliased.iter().copied()).filter(|&next| seen.insert(next)));
         }
         found
     }
