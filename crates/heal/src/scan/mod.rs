@@ -1,19 +1,30 @@
 //! Detection: five lanes in parallel, and what their findings add up to.
 
+mod baseline;
+mod correlate;
+mod engine;
+mod mythril;
+mod patterns;
+mod review;
 mod route;
+mod settings;
+mod slither;
+mod suppress;
+mod threat;
 
+use std::{panic, thread};
+
+pub use baseline::{Baseline, fingerprints};
 pub use route::route;
-use salve_core::{Events, ScanReport};
+use salve_core::{Event, Events, Finding, Lane, LaneOutcome, Phase, ScanReport, Stage};
 use salve_kb::Kb;
 use salve_llm::Models;
 use salve_rules::detect::{Detection, detect};
 use salve_solidity::{model::Model, project::Project};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+pub use settings::{PatternRule, ScanSettings};
 
-/// The `[scan]` section of `salve.toml`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ScanSettings {}
+use self::engine::{Engine, Run};
 
 /// The default runs the native rules alone: no compiler, no other process and no network.
 #[derive(Clone, Debug, Default)]
@@ -39,13 +50,99 @@ pub struct Scan {
     /// findings that only another engine made follow these in the report.
     pub detections: Vec<Detection>,
     pub report: ScanReport,
+    pub suppressed: Vec<Suppressed>,
+}
+
+/// A finding that the user has accepted.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Suppressed {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub reason: String,
+    /// By the baseline file, and not by a comment.
+    pub in_baseline: bool,
 }
 
 /// Finds the bugs in the project's selected files. What could not be read or run is in the report.
-pub fn scan(project: &Project, _options: &ScanOptions, _events: &Events) -> Scan {
+pub fn scan(project: &Project, options: &ScanOptions, events: &Events) -> Scan {
     let model = Model::read(project);
-    let detections = detect(&model);
-    let findings = detections.iter().map(|detection| detection.finding.clone()).collect();
-    let report = ScanReport { findings, skipped: model.skipped.clone(), lanes: Vec::new() };
-    Scan { model, detections, report }
+    let files = model.files().iter().filter(|file| file.reported).count();
+    events.say(Stage::Detect, Phase::Started, format!("scanning {}", counted(files, "file")));
+
+    let (detections, runs) = run_lanes(project, &model, options, events);
+    let lanes = runs.iter().flat_map(Run::reports).collect();
+    let (detections, others) = correlate::merge(detections, runs);
+    let findings = detections.iter().map(|detection| detection.finding.clone()).chain(others).collect();
+    let report = ScanReport { findings, skipped: model.skipped.clone(), lanes };
+    let mut scan = Scan { model, detections, report, suppressed: Vec::new() };
+    if !options.ignore_suppressions {
+        suppress::apply(&mut scan);
+    }
+
+    let findings = &scan.report.findings;
+    let serious = findings.iter().filter(|finding| finding.severity.is_serious()).count();
+    let message = format!("{}, {serious} high or medium", counted(findings.len(), "finding"));
+    events.emit(Event::new(Stage::Detect, Phase::Finished, message).with("lanes", &scan.report.lanes));
+    scan
+}
+
+fn run_lanes(project: &Project, model: &Model, options: &ScanOptions, events: &Events) -> (Vec<Detection>, Vec<Run>) {
+    let settings = &options.settings;
+    thread::scope(|scope| {
+        let mut started = Vec::new();
+        if !settings.rules.is_empty() {
+            started.push(scope.spawn(|| patterns::run(model, &settings.rules)));
+        }
+        if let Some(kb) = &options.kb {
+            started.push(scope.spawn(|| threat::run(model, kb)));
+        }
+        if options.external {
+            started.push(scope.spawn(|| slither::run(project, model, settings).announced(events)));
+            started.push(scope.spawn(|| mythril::run(project, model, settings).announced(events)));
+        }
+        if let Some(models) = &options.models {
+            started.push(scope.spawn(|| review::run(model, models).announced(events)));
+        }
+
+        let mut detections = detect(model);
+        let mut runs = vec![Run::new(Engine::Rules)];
+        if options.witnesses {
+            runs.push(search_witnesses(project, model, &mut detections, options.seed).announced(events));
+        }
+        runs.extend(started.into_iter().map(|lane| lane.join().unwrap_or_else(|cause| panic::resume_unwind(cause))));
+        (detections, runs)
+    })
+}
+
+fn search_witnesses(_project: &Project, _model: &Model, detections: &mut [Detection], _seed: u64) -> Run {
+    let mut run = Run::new(Engine::Witness);
+    let shown = detections.iter().filter(|detection| detection.finding.witness.is_some()).count();
+    run.note(LaneOutcome::Ran, format!("reproduced {shown} of {}", counted(detections.len(), "finding")));
+    run
+}
+
+impl Scan {
+    /// Moves findings to `suppressed`: `accept` gives the reason for the one at an index, if there is one.
+    fn suppress(&mut self, in_baseline: bool, accept: impl Fn(usize, &Finding) -> Option<String>) {
+        let mut detections = std::mem::take(&mut self.detections).into_iter();
+        for (index, finding) in std::mem::take(&mut self.report.findings).into_iter().enumerate() {
+            let detection = detections.next();
+            match accept(index, &finding) {
+                Some(reason) => self.suppressed.push(Suppressed { finding, reason, in_baseline }),
+                None => {
+                    self.detections.extend(detection);
+                    self.report.findings.push(finding);
+                }
+            }
+        }
+    }
+}
+
+/// Records that a witness shows this finding.
+pub fn confirm(finding: &mut Finding) {
+    correlate::agree(finding, Lane::Symbolic, correlate::WITNESSED);
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

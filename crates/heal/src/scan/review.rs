@@ -1,0 +1,120 @@
+//! A language model reads the source. It only suggests: a finding must quote real code, and starts low in confidence.
+
+use std::{fmt::Write, ops::RangeInclusive};
+
+use salve_core::{Class, Finding, LaneOutcome, Severity};
+use salve_llm::{Models, Prompt, Role};
+use salve_solidity::model::{ContractKind, File, Model, Span};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use strum::IntoEnumIterator;
+
+use super::{
+    counted,
+    engine::{Claim, Engine, Run, code_of, one_line, reported, reported_span},
+};
+
+/// The most source in one request.
+const PART_BYTES: usize = 48_000;
+/// How far the quoted code may be from the line that the model gives.
+const LINE_SLACK: u32 = 3;
+const MAX_FINDINGS_A_PART: usize = 20;
+
+const INSTRUCTIONS: &str = "You review Solidity for bugs that lose funds or control. Look above all for what data-flow \
+    rules miss: a function that lacks a check or a piece of book-keeping that its siblings have, wrong accounting, and \
+    governance that one key or borrowed votes can capture. Each line of the source starts with its number; comments \
+    are removed. Report only bugs that this source shows, and an empty list if there are none. For each, give the \
+    line, the faulty code copied exactly from that line without its number, and one or two sentences on how it is used.";
+
+#[derive(Deserialize)]
+struct Reply {
+    findings: Vec<Suggestion>,
+}
+
+#[derive(Deserialize)]
+struct Suggestion {
+    class: Class,
+    severity: Severity,
+    line: i64,
+    code: String,
+    explanation: String,
+}
+
+pub(super) fn run(model: &Model, models: &Models) -> Run {
+    let mut run = Run::new(Engine::Review);
+    let mut dropped = 0;
+    for file in reported(model).filter(|file| has_logic(model, file)) {
+        let code = code_of(file);
+        for (lines, listing) in parts(model, file, &code) {
+            let prompt = Prompt::new(INSTRUCTIONS, schema()).data(&file.path, &listing);
+            // The client has already retried, so the rest would fail too, each after its own wait.
+            let reply: Reply = match models.ask(Role::Review, &prompt) {
+                Ok(reply) => reply,
+                Err(error) => {
+                    run.note(LaneOutcome::Failed, format!("stopped at {}:{}: {error}", file.path, lines.start()));
+                    return run;
+                }
+            };
+            for suggestion in reply.findings.into_iter().take(MAX_FINDINGS_A_PART) {
+                match grounded(model, file, &code, suggestion) {
+                    Some(finding) => run.findings.push(finding),
+                    None => dropped += 1,
+                }
+            }
+        }
+    }
+    let ungrounded = format!("dropped {} that quoted no real code", counted(dropped, "suggestion"));
+    run.note(LaneOutcome::Ran, format!("{}; {ungrounded}", models.name(Role::Review)));
+    run
+}
+
+fn has_logic(model: &Model, file: &File) -> bool {
+    !file.functions.is_empty() || file.contracts.iter().any(|&id| model[id].kind != ContractKind::Interface)
+}
+
+fn schema() -> Value {
+    let object = |properties: Value| {
+        let required: Vec<_> = properties.as_object().into_iter().flat_map(|map| map.keys()).collect();
+        json!({"type": "object", "required": required, "properties": properties, "additionalProperties": false})
+    };
+    let finding = object(json!({
+        "line": {"type": "integer"},
+        "code": {"type": "string"},
+        "explanation": {"type": "string"},
+        "class": {"type": "string", "enum": Class::iter().collect::<Vec<_>>()},
+        "severity": {"type": "string", "enum": ["high", "medium", "low"]},
+    }));
+    object(json!({"findings": {"type": "array", "items": finding}}))
+}
+
+/// The numbered lines of code, cut between functions where that keeps a part within twice its size.
+fn parts(model: &Model, file: &File, code: &str) -> Vec<(RangeInclusive<u32>, String)> {
+    let mut parts: Vec<(RangeInclusive<u32>, String)> = Vec::new();
+    for (number, line) in (1..).zip(code.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+        let is_inside = || file.line_span(number).is_some_and(|line| model.function_at(file.id, line.start).is_some());
+        let is_full = |listing: &str| listing.len() >= PART_BYTES && (listing.len() >= 2 * PART_BYTES || !is_inside());
+        if parts.last().is_none_or(|(_, listing)| is_full(listing)) {
+            parts.push((number..=number, String::new()));
+        }
+        if let Some((lines, listing)) = parts.last_mut() {
+            *lines = *lines.start()..=number;
+            let _ = writeln!(listing, "{number}: {}", line.trim());
+        }
+    }
+    parts
+}
+
+/// The finding, if the code that it quotes is at or near its line.
+fn grounded(model: &Model, file: &File, code: &str, suggestion: Suggestion) -> Option<Finding> {
+    let quoted = suggestion.code.lines().map(str::trim).find(|line| !line.is_empty())?;
+    let claimed = u32::try_from(suggestion.line).ok().filter(|_| quoted.contains(char::is_alphabetic))?;
+    let near = claimed.saturating_sub(LINE_SLACK)..=claimed.saturating_add(LINE_SLACK);
+    let find = |line: Span| {
+        let start = line.start as usize + code[line.range()].find(quoted)?;
+        reported_span(model, &file.path, start..start + quoted.len())
+    };
+    let span = near.filter_map(|line| find(file.line_span(line)?)).min_by_key(|&span| model.line(span).abs_diff(claimed))?;
+    let Suggestion { class, severity, explanation, .. } = suggestion;
+    let claim = Claim { engine: Engine::Review, class, rule: "model-review".into(), severity, message: one_line(&explanation) };
+    Some(claim.at(model, span))
+}
