@@ -10,6 +10,8 @@ mod declaration;
 mod dispatch;
 mod file;
 mod read;
+#[cfg(test)]
+mod tests;
 mod types;
 mod walk;
 

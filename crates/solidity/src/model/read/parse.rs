@@ -12,6 +12,7 @@ use solar_parse::{
     interface::{
         BytePos, Session,
         diagnostics::{Diag, DiagCtxt, Emitter},
+        kw,
     },
     token::{Delimiter, Token, TokenKind},
 };
@@ -69,7 +70,13 @@ impl Emitter for FirstError {
     fn emit_diagnostic(&mut self, diagnostic: &mut Diag) {
         if diagnostic.is_error() {
             let offset = diagnostic.span.primary_span().map_or(0, |span| span.lo().to_usize());
-            self.0.lock().get_or_insert_with(|| (offset, diagnostic.label().into_owned()));
+            let message = match diagnostic.label() {
+                label if label == "recursion limit reached" => {
+                    "code nests more than 128 levels deep; split it up".into()
+                }
+                label => label.into_owned(),
+            };
+            self.0.lock().get_or_insert((offset, message));
         }
     }
 }
@@ -120,13 +127,17 @@ impl Parser {
                 Some((is_doc, ..)) => comments.push(Comment { span: token.span, is_doc }),
                 None => tokens.push(token),
             }
-            self.check()?;
         }
-        check_nesting(&tokens)?;
+        self.check()?;
+        let unclosed = check_nesting(&tokens)?;
 
         let (tokens, newest_minor) = legacy::modernize(&tokens, old_names);
         let unit = solar_parse::Parser::new(&self.session, &self.arena, tokens).parse_file().map_err(|e| e.emit());
         self.check()?;
+        // At the end of a file, solar takes a missing bracket for granted.
+        if let Some(bracket) = unclosed {
+            return Err((bracket.lo().to_usize(), "this bracket is never closed".to_owned()));
+        }
         let unit = unit.map_err(|_| (0, "it is not Solidity".to_owned()))?;
         Ok(Parsed { path, source, unit, comments, newest_minor })
     }
@@ -136,9 +147,8 @@ impl Parser {
     }
 }
 
-/// Bounds the depth of any tree that the tokens can make, and that every bracket is closed: at the end of a file
-/// solar takes a missing one for granted.
-fn check_nesting(tokens: &[Token]) -> Result<(), Fault> {
+/// Bounds the depth of any tree that the tokens can make, and gives the last bracket that is left open.
+fn check_nesting(tokens: &[Token]) -> Result<Option<ast::Span>, Fault> {
     let mut opened = Vec::new();
     let (mut outer, mut run) = (0, 0);
     for token in tokens {
@@ -153,7 +163,7 @@ fn check_nesting(tokens: &[Token]) -> Result<(), Fault> {
             }
             TokenKind::Semi | TokenKind::Comma => run = 0,
             TokenKind::Dot => {}
-            TokenKind::Ident(_) if !token.is_keyword(solar_parse::interface::kw::Delete) => {}
+            TokenKind::Ident(_) if !token.is_keyword(kw::Delete) => {}
             TokenKind::Literal(..) | TokenKind::Walrus => {}
             _ => run += 1,
         }
@@ -162,8 +172,5 @@ fn check_nesting(tokens: &[Token]) -> Result<(), Fault> {
             return Err((token.span.lo().to_usize(), message));
         }
     }
-    match opened.pop() {
-        Some((span, ..)) => Err((span.lo().to_usize(), "this bracket is never closed".to_owned())),
-        None => Ok(()),
-    }
+    Ok(opened.pop().map(|(span, ..)| span))
 }
