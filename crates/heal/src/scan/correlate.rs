@@ -8,7 +8,7 @@ use salve_rules::detect::Detection;
 use super::engine::{Engine, Run};
 
 /// The confidence of a finding with a witness. Agreement alone stays below it.
-pub(super) const WITNESSED: f64 = 0.99;
+const WITNESSED: f64 = 0.99;
 const MOST_AGREED: f64 = 0.97;
 
 /// Our own detections, and after them what only other engines found.
@@ -67,7 +67,7 @@ fn distinct(detections: Vec<Detection>) -> Vec<Detection> {
 }
 
 /// Adds an independent opinion: the finding is wrong only if both are.
-pub(super) fn agree(finding: &mut Finding, lane: Lane, confidence: f64) {
+fn agree(finding: &mut Finding, lane: Lane, confidence: f64) {
     let combined = 1.0 - (1.0 - finding.confidence) * (1.0 - confidence);
     let ceiling = if finding.witness.is_some() { WITNESSED } else { MOST_AGREED };
     finding.confidence = finding.confidence.max((combined.min(ceiling) * 100.0).round() / 100.0);

@@ -16,7 +16,8 @@ use std::{panic, thread};
 
 pub use baseline::{Baseline, fingerprints};
 pub use route::route;
-use salve_core::{Event, Events, Finding, Lane, LaneOutcome, Phase, ScanReport, Stage};
+use salve_core::{Event, Events, Finding, LaneOutcome, Phase, ScanReport, Stage};
+use salve_harness::world::WorldOptions;
 use salve_kb::Kb;
 use salve_llm::Models;
 use salve_rules::detect::{Detection, detect};
@@ -40,6 +41,8 @@ pub struct ScanOptions {
     pub kb: Option<Kb>,
     /// Report what `salve-ignore` comments would hide.
     pub ignore_suppressions: bool,
+    /// How the witness search sets contracts up.
+    pub setup: WorldOptions,
     pub seed: u64,
 }
 
@@ -136,11 +139,6 @@ impl Scan {
             }
         }
     }
-}
-
-/// Records that a witness shows this finding.
-pub fn confirm(finding: &mut Finding) {
-    correlate::agree(finding, Lane::Symbolic, correlate::WITNESSED);
 }
 
 fn counted(count: usize, noun: &str) -> String {

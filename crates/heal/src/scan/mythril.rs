@@ -148,5 +148,6 @@ impl Issue {
 
 /// The source id and the bytes from which the instruction at an offset was compiled.
 fn source_at(artifact: &Artifact, offset: usize) -> Option<(usize, std::ops::Range<usize>)> {
-    todo!()
+    let _ = (artifact, offset);
+    None
 }

@@ -148,14 +148,19 @@ fn options(args: &Args, settings: &Settings) -> anyhow::Result<ScanOptions> {
     // A plain scan contacts nothing.
     knowledge.qdrant_url = knowledge.qdrant_url.filter(|_| args.deep);
     Ok(ScanOptions {
-        settings: settings.section("scan")?,
         witnesses: args.deep,
         external,
         models,
         kb: Some(Kb::open(&knowledge)?),
         ignore_suppressions: args.no_ignore,
         seed: args.seed,
+        ..scan_options(settings)?
     })
+}
+
+/// The native rules, with what `salve.toml` says about scanning and about setting contracts up.
+pub(crate) fn scan_options(settings: &Settings) -> anyhow::Result<ScanOptions> {
+    Ok(ScanOptions { settings: settings.section("scan")?, setup: settings.section("setup")?, ..ScanOptions::default() })
 }
 
 /// Whether every file was read, and every engine that started came to its end.
