@@ -36,13 +36,14 @@ struct Accepted {
 impl Baseline {
     pub fn of(scan: &Scan) -> Self {
         let findings = &scan.report.findings;
-        let accepted = findings.iter().zip(fingerprints(&scan.model, findings)).map(|(finding, fingerprint)| Accepted {
-            file: finding.file.clone(),
-            contract: finding.contract.clone(),
-            function: finding.function.clone(),
-            rule: finding.rule.clone(),
-            fingerprint,
-        });
+        let accepted =
+            findings.iter().zip(fingerprints(&scan.model, findings)).map(|(finding, fingerprint)| Accepted {
+                file: finding.file.clone(),
+                contract: finding.contract.clone(),
+                function: finding.function.clone(),
+                rule: finding.rule.clone(),
+                fingerprint,
+            });
         Self { version: Version::One, findings: accepted.sorted().collect() }
     }
 
@@ -60,7 +61,8 @@ pub fn fingerprints<'a>(model: &Model, findings: impl IntoIterator<Item = &'a Fi
     let mut seen = HashMap::new();
     let in_text_order = findings.into_iter().enumerate().sorted_by_key(|(_, finding)| finding.start);
     let numbered = in_text_order.map(|(index, finding)| {
-        let text = model.file(&finding.file).and_then(|file| file.text.get(finding.start as usize..finding.end as usize));
+        let text =
+            model.file(&finding.file).and_then(|file| file.text.get(finding.start as usize..finding.end as usize));
         let code: String = text.unwrap_or_default().split_whitespace().collect();
         let severity = finding.severity.to_string();
         let parts = [&finding.rule, &severity, &finding.file, &finding.contract, &finding.function, &code];

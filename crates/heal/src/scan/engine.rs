@@ -89,7 +89,8 @@ impl Run {
 
     pub(super) fn reports(&self) -> impl Iterator<Item = LaneReport> {
         let (engine, detail) = (self.engine.name(), self.notes.join("; "));
-        let report = move |&lane| LaneReport { lane, engine: engine.into(), outcome: self.outcome, detail: detail.clone() };
+        let report =
+            move |&lane| LaneReport { lane, engine: engine.into(), outcome: self.outcome, detail: detail.clone() };
         self.engine.lanes().iter().map(report)
     }
 
@@ -137,7 +138,8 @@ pub(super) struct Claim {
 impl Claim {
     pub(super) fn at(self, model: &Model, span: Span) -> Finding {
         let is_governance = matches!(self.class, Class::FlashVote | Class::MissingTimelock | Class::UnprotectedUpgrade);
-        let lane = if is_governance && self.engine == Engine::Review { Lane::Governance } else { self.engine.lanes()[0] };
+        let lane =
+            if is_governance && self.engine == Engine::Review { Lane::Governance } else { self.engine.lanes()[0] };
         Finding {
             class: self.class,
             rule: self.rule,

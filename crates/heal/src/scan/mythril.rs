@@ -90,9 +90,12 @@ fn search(
     let report: Report = serde_json::from_slice(&output.stdout)
         .map_err(|_| Fault::failed(format!("Mythril gave no report ({})", one_line(&output.failure()))))?;
     if !report.success || report.error.is_some() {
-        return Err(Fault::failed(one_line(report.error.unwrap_or_default().trim().lines().last().unwrap_or_default())));
+        return Err(Fault::failed(one_line(
+            report.error.unwrap_or_default().trim().lines().last().unwrap_or_default(),
+        )));
     }
-    findings.extend(report.issues.into_iter().filter_map(|issue| issue.into_finding(model, contract, &build, artifact)));
+    findings
+        .extend(report.issues.into_iter().filter_map(|issue| issue.into_finding(model, contract, &build, artifact)));
     // Its report looks the same when it ran out of time.
     if started.elapsed() >= limit {
         return Err(Fault::timed_out(format!("the search stopped at its limit of {} s", limit.as_secs())));
@@ -141,7 +144,8 @@ impl Issue {
         let span = if span == contract.span { contract.name_span } else { span };
         let severity = self.severity.to_lowercase().parse().unwrap_or(Severity::Low);
         let message = one_line(&format!("{}: {}", self.title, self.description.lines().next().unwrap_or_default()));
-        let claim = Claim { engine: Engine::Mythril, class, rule: format!("mythril/SWC-{}", self.swc), severity, message };
+        let claim =
+            Claim { engine: Engine::Mythril, class, rule: format!("mythril/SWC-{}", self.swc), severity, message };
         Some(claim.at(model, span))
     }
 }

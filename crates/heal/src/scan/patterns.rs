@@ -20,7 +20,8 @@ pub(super) fn run(model: &Model, rules: &[PatternRule]) -> Run {
                 let Some(span) = reported_span(model, &file.path, bytes) else { continue };
                 if std::mem::replace(&mut last_line, model.line(span)) != last_line {
                     let (id, message) = (rule.id.0.clone(), rule.message.clone());
-                    let claim = Claim { engine: run.engine, class: rule.class, rule: id, severity: rule.severity, message };
+                    let claim =
+                        Claim { engine: run.engine, class: rule.class, rule: id, severity: rule.severity, message };
                     run.findings.push(claim.at(model, span));
                 }
             }

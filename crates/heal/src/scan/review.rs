@@ -113,8 +113,10 @@ fn grounded(model: &Model, file: &File, code: &str, suggestion: Suggestion) -> O
         let start = line.start as usize + code[line.range()].find(quoted)?;
         reported_span(model, &file.path, start..start + quoted.len())
     };
-    let span = near.filter_map(|line| find(file.line_span(line)?)).min_by_key(|&span| model.line(span).abs_diff(claimed))?;
+    let span =
+        near.filter_map(|line| find(file.line_span(line)?)).min_by_key(|&span| model.line(span).abs_diff(claimed))?;
     let Suggestion { class, severity, explanation, .. } = suggestion;
-    let claim = Claim { engine: Engine::Review, class, rule: "model-review".into(), severity, message: one_line(&explanation) };
+    let claim =
+        Claim { engine: Engine::Review, class, rule: "model-review".into(), severity, message: one_line(&explanation) };
     Some(claim.at(model, span))
 }

@@ -224,10 +224,17 @@ fn class_of(check: &str) -> Option<Class> {
         "weak-prng" | "gelato-unprotected-randomness" => Class::BadRandomness,
         "timestamp" => Class::Timestamp,
         "uninitialized-storage" => Class::UninitializedStorage,
-        "array-by-reference" | "incorrect-equality" | "incorrect-modifier" | "incorrect-return" | "incorrect-unary"
-        | "mapping-deletion" | "rtlo" | "shadowing-state" | "tautological-compare" | "tautology" | "write-after-write" => {
-            Class::Logic
-        }
+        "array-by-reference"
+        | "incorrect-equality"
+        | "incorrect-modifier"
+        | "incorrect-return"
+        | "incorrect-unary"
+        | "mapping-deletion"
+        | "rtlo"
+        | "shadowing-state"
+        | "tautological-compare"
+        | "tautology"
+        | "write-after-write" => Class::Logic,
         _ => return None,
     })
 }

@@ -6,11 +6,20 @@ use salve_rules::detect::{Rule, explain, rules};
 
 /// Findings that come from no built-in rule, by the start of their rule's id.
 const OTHER_ENGINES: [(&str, &str); 5] = [
-    ("slither/", "This is one of Slither's detectors, run by `salve scan --deep`; `slither --list-detectors` describes it."),
+    (
+        "slither/",
+        "This is one of Slither's detectors, run by `salve scan --deep`; `slither --list-detectors` describes it.",
+    ),
     ("mythril/", "This is Mythril's finding, from `salve scan --deep`, named by its number in the SWC registry."),
-    ("model-review", "A language model suggested this, quoting the code. Its confidence is low until another lane agrees."),
+    (
+        "model-review",
+        "A language model suggested this, quoting the code. Its confidence is low until another lane agrees.",
+    ),
     ("known-bug", "The function is built like a bug in the knowledge base. Names play no part in the likeness."),
-    ("malformed-suppression", "A `salve-ignore` comment needs a rule or class, a colon and a reason, or it hides nothing."),
+    (
+        "malformed-suppression",
+        "A `salve-ignore` comment needs a rule or class, a colon and a reason, or it hides nothing.",
+    ),
 ];
 
 pub(super) fn page(name: Option<&str>) -> anyhow::Result<String> {
@@ -19,7 +28,11 @@ pub(super) fn page(name: Option<&str>) -> anyhow::Result<String> {
         return Ok(page);
     }
     if let Ok(class) = name.parse::<Class>() {
-        return Ok(rules().filter(|rule| rule.class == class).filter_map(|rule| explain(rule.id)).collect::<Vec<_>>().join("\n"));
+        return Ok(rules()
+            .filter(|rule| rule.class == class)
+            .filter_map(|rule| explain(rule.id))
+            .collect::<Vec<_>>()
+            .join("\n"));
     }
     if let Some((_, text)) = OTHER_ENGINES.iter().find(|(prefix, _)| name.starts_with(prefix)) {
         return Ok(format!("{text}\n"));

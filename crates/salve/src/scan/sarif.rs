@@ -23,7 +23,8 @@ pub(super) fn log(root: &Path, model: &Model, report: &ScanReport, suppressed: &
             *known = finding;
         }
     }
-    let mut results: Vec<Value> = all().zip(fingerprints(model, all())).map(|(it, id)| result(&places, it, id)).collect();
+    let mut results: Vec<Value> =
+        all().zip(fingerprints(model, all())).map(|(it, id)| result(&places, it, id)).collect();
     for (result, it) in results[report.findings.len()..].iter_mut().zip(suppressed) {
         let kind = if it.in_baseline { "external" } else { "inSource" };
         result["suppressions"] = json!([{"kind": kind, "justification": it.reason}]);

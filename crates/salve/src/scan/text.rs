@@ -57,7 +57,10 @@ fn annotated<'a>(model: &'a Model, finding: &'a Finding) -> Group<'a> {
         group = group.element(note("fix", wrapped(rule.remedy)));
     }
     let lanes: Vec<_> = finding.lanes.iter().map(ToString::to_string).collect();
-    group.element(note("note", format!("{}; confidence {:.2} ({})", finding.class, finding.confidence, lanes.join(", "))))
+    group.element(note(
+        "note",
+        format!("{}; confidence {:.2} ({})", finding.class, finding.confidence, lanes.join(", ")),
+    ))
 }
 
 type Mark<'a> = (Range<usize>, AnnotationKind, Option<&'a str>);
@@ -65,7 +68,8 @@ type Mark<'a> = (Range<usize>, AnnotationKind, Option<&'a str>);
 /// The faulty code first, with the related places that are near it.
 fn snippets<'a>(model: &'a Model, finding: &'a Finding) -> impl Iterator<Item = Snippet<'a, Annotation<'a>>> {
     let primary = (&finding.file, finding.start, finding.end, AnnotationKind::Primary, None);
-    let related = finding.related.iter().map(|it| (&it.file, it.start, it.end, AnnotationKind::Context, Some(&*it.note)));
+    let related =
+        finding.related.iter().map(|it| (&it.file, it.start, it.end, AnnotationKind::Context, Some(&*it.note)));
     let mut clusters: Vec<(&File, Vec<Mark<'a>>)> = Vec::new();
     for (path, start, end, kind, label) in [primary].into_iter().chain(related) {
         let bytes = start as usize..end as usize;
@@ -82,14 +86,19 @@ fn snippets<'a>(model: &'a Model, finding: &'a Finding) -> impl Iterator<Item = 
 }
 
 fn snippet<'a>(file: &'a File, marks: Vec<Mark<'a>>) -> Snippet<'a, Annotation<'a>> {
-    let line_at = |offset: usize| file.line_span(file.line_of(offset as u32)).map_or(offset..offset, |line| line.range());
+    let line_at =
+        |offset: usize| file.line_span(file.line_of(offset as u32)).map_or(offset..offset, |line| line.range());
     let first = marks.iter().map(|(bytes, ..)| bytes.start).min().unwrap_or_default();
     let last = marks.iter().map(|(bytes, ..)| bytes.end).max().unwrap_or_default();
     // A file may be one line long.
     let start = line_at(first).start.max(file.text.floor_char_boundary(first.saturating_sub(SNIPPET_BYTES)));
     let end = line_at(last).end.min(file.text.floor_char_boundary(last + SNIPPET_BYTES)).max(last);
-    let annotations = marks.into_iter().map(|(bytes, kind, label)| kind.span(bytes.start - start..bytes.end - start).label(label));
-    Snippet::source(&file.text[start..end]).path(&file.path).line_start(file.line_of(first as u32) as usize).annotations(annotations)
+    let annotations =
+        marks.into_iter().map(|(bytes, kind, label)| kind.span(bytes.start - start..bytes.end - start).label(label));
+    Snippet::source(&file.text[start..end])
+        .path(&file.path)
+        .line_start(file.line_of(first as u32) as usize)
+        .annotations(annotations)
 }
 
 fn steps(witness: &Witness) -> String {
