@@ -1,5 +1,19 @@
 //! Generates calls, and compares two versions of a contract on them.
 
+mod abi;
 mod call;
+mod code;
+mod compare;
+mod describe;
+mod dice;
+mod generate;
+mod shrink;
+mod trigger;
 
 pub use call::{Call, Past, RELAYER};
+pub use code::{Instruction, branches::ChangedText, instructions};
+pub use compare::{Compared, Comparison, DEFAULT_CALLS, Invariant, MIN_CALLS, Quantity, Replay, compare, replay};
+pub use describe::describe;
+pub use generate::{Generator, sign};
+pub use shrink::shrink;
+pub use trigger::{Allowed, ExtraWrite, Run, Trigger};

@@ -1,0 +1,318 @@
+//! Makes calls that honest users could make, and mends those that fail until they succeed.
+
+mod dictionary;
+mod knowledge;
+mod nudge;
+mod sign;
+mod values;
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, Selector, U256};
+use salve_evm::{Callback, Evm, Mark, Reentry, Trace};
+
+use self::dictionary::Dictionary;
+pub use self::sign::sign;
+pub(super) use self::{
+    knowledge::{Knowledge, Memory},
+    nudge::{Probe, is_telling},
+};
+use super::{
+    Call, Past,
+    abi::{Door, Entry, Interface, Kind, word_of},
+    dice::Dice,
+};
+use crate::world::World;
+
+const MAX_PROBES: usize = 7;
+/// UUPS's `upgradeTo` and `upgradeToAndCall`, which succeed only with another implementation.
+const UPGRADES: [[u8; 4]; 2] = [[0x36, 0x59, 0xcf, 0xe6], [0x4f, 0x1e, 0xf2, 0x86]];
+
+/// What holds for every sequence.
+pub(super) struct Setting {
+    pub(super) interface: Interface,
+    pub(super) dictionary: Dictionary,
+    moves: Vec<Call>,
+}
+
+impl Setting {
+    pub(super) fn new(old: &World, new: &World) -> Self {
+        let interface = Interface::new(&old.subject.artifact().abi, &new.subject.artifact().abi);
+        let dictionary = Dictionary::new(old, new, &interface);
+        Self { interface, dictionary, moves: old.moves().iter().map(|step| step.call.clone()).collect() }
+    }
+}
+
+/// Each sequence leaves some things out and stresses others, which reaches states that an even mix never would.
+#[derive(Default)]
+struct Style {
+    /// By entry, and last for a move of the surroundings.
+    weights: Vec<usize>,
+    cast: [Address; 3],
+    /// The power of ten of its usual amounts.
+    digits: usize,
+    /// The chance that time passes before a call.
+    waiting: usize,
+}
+
+/// A call that has run on the chain, after those that failed on the way to it.
+pub(super) struct Attempt {
+    pub(super) call: Call,
+    pub(super) trace: Trace,
+    pub(super) mark: Mark,
+    pub(super) failures: Vec<(Call, Trace)>,
+}
+
+/// The same seed gives the same calls.
+pub struct Generator<'w> {
+    world: &'w World,
+    setting: Arc<Setting>,
+    knowledge: Arc<Knowledge>,
+    /// What this sequence adds to the knowledge.
+    pub(super) lessons: Knowledge,
+    pub(super) memory: Memory,
+    pub(super) dice: Dice,
+    focus: Vec<bool>,
+    style: Style,
+    now: u64,
+}
+
+impl<'w> Generator<'w> {
+    pub fn new(world: &'w World, seed: u64) -> Self {
+        let setting = Arc::new(Setting::new(world, world));
+        let knowledge = Arc::new(Knowledge::new(&setting.interface));
+        let focus = vec![false; setting.interface.entries.len()];
+        Self::sharing(world, setting, knowledge, focus, Dice::new(seed, 0))
+    }
+
+    pub(super) fn sharing(
+        world: &'w World,
+        setting: Arc<Setting>,
+        knowledge: Arc<Knowledge>,
+        focus: Vec<bool>,
+        dice: Dice,
+    ) -> Self {
+        let lessons = Knowledge::new(&setting.interface);
+        let (memory, style, now) = (Memory::default(), Style::default(), world.evm.block.timestamp);
+        let mut generator = Self { world, setting, knowledge, lessons, memory, dice, focus, style, now };
+        generator.restyle();
+        generator
+    }
+
+    /// Calls these functions more often.
+    pub fn focus(&mut self, selectors: &[Selector]) {
+        let chosen = |entry: &Entry| entry.selector().is_some_and(|selector| selectors.contains(&selector));
+        self.focus = self.setting.interface.entries.iter().map(chosen).collect();
+        self.restyle();
+    }
+
+    /// Begins a new sequence, keeping what has been learnt of the contract.
+    pub fn restart(&mut self) {
+        let lessons = std::mem::replace(&mut self.lessons, Knowledge::new(&self.setting.interface));
+        Arc::make_mut(&mut self.knowledge).absorb(lessons);
+        self.memory = Memory::default();
+        self.restyle();
+    }
+
+    /// The calls of this sequence that succeeded.
+    pub fn history(&self) -> &[Past] {
+        &self.memory.history
+    }
+
+    /// Picks a call or a move of the surroundings, and runs it. Its wallets accept what they are sent.
+    pub fn step(&mut self, evm: &mut Evm) -> (Call, Trace) {
+        let attempt = self.next(evm);
+        self.conclude(attempt, evm)
+    }
+
+    /// Runs a call of one function, or with no selector a plain payment, from this caller or from any.
+    pub fn attempt(&mut self, evm: &mut Evm, selector: Option<Selector>, from: Option<Address>) -> (Call, Trace) {
+        let call = self.propose(selector, from, evm);
+        let attempt = self.settle(evm, call, from.is_some());
+        self.conclude(attempt, evm)
+    }
+
+    /// A call like those of [`Self::attempt`], neither run nor mended.
+    pub fn propose(&mut self, selector: Option<Selector>, from: Option<Address>, evm: &Evm) -> Call {
+        self.now = evm.block.timestamp;
+        let entry = self.setting.interface.index_of(selector.as_ref().map_or(&[], Selector::as_slice));
+        let call = self.draft(entry, from);
+        if selector.is_none() { Call { data: Default::default(), ..call } } else { call }
+    }
+
+    /// Adds a call that succeeded to the sequence; `evm` is the chain after it.
+    pub fn remember(&mut self, call: &Call, trace: &Trace, evm: &Evm) {
+        self.memory.remember(&self.setting.interface, self.world.target, call, trace, evm);
+    }
+
+    fn conclude(&mut self, Attempt { call, trace, .. }: Attempt, evm: &Evm) -> (Call, Trace) {
+        if trace.succeeded() {
+            self.remember(&call, &trace, evm);
+        }
+        (call, trace)
+    }
+
+    fn restyle(&mut self) {
+        let dice = &mut self.dice;
+        let left_out = dice.one_of([0, 25, 25, 50]);
+        let entries = self.setting.interface.entries.iter().zip(&self.knowledge.0).zip(&self.focus);
+        let mut weights: Vec<usize> = entries
+            .map(|((entry, record), &focus)| {
+                let rate = 100 * (record.succeeded + 3) / (record.tried + 3);
+                let is_upgrade = entry.selector().is_some_and(|selector| UPGRADES.contains(&selector.0));
+                match (focus, entry.view) {
+                    (true, false) => 3 * rate.max(25),
+                    (true, true) => 60,
+                    (false, true) => 0,
+                    (false, false) if is_upgrade => 5,
+                    (false, false) if dice.percent(left_out) => 1,
+                    (false, false) => rate.max(if record.succeeded == 0 { 8 } else { 30 }) * dice.one_of([1, 1, 1, 3]),
+                }
+            })
+            .collect();
+        let share_of_moves = if self.setting.moves.is_empty() { 0 } else { dice.one_of([0, 0, 5, 12]) };
+        weights.push(weights.iter().sum::<usize>() * share_of_moves / 100);
+        let (digits, waiting) = (dice.one_of([0, 2, 6, 15, 16, 17, 17, 18, 18, 19, 20, 22]), dice.one_of([0, 3, 10, 30]));
+        self.style = Style { weights, cast: std::array::from_fn(|_| self.any_actor()), digits, waiting };
+    }
+
+    /// Leaves tokens, oracles and approvals as they are for the rest of this sequence.
+    pub(super) fn leave_surroundings(&mut self) {
+        self.style.weights.truncate(self.focus.len());
+    }
+
+    pub(super) fn next(&mut self, evm: &mut Evm) -> Attempt {
+        self.now = evm.block.timestamp;
+        let entry = self.dice.weighted(&self.style.weights);
+        if entry == self.focus.len()
+            && let Some(call) = self.dice.pick(&self.setting.moves).cloned()
+        {
+            let mark = evm.mark();
+            return Attempt { trace: call.run(evm), call, mark, failures: Vec::new() };
+        }
+        let mut call = match self.dice.recent(&self.memory.pending).cloned() {
+            Some(pending) if self.dice.percent(15) => pending,
+            _ => self.draft(entry, None),
+        };
+        if self.dice.percent(self.style.waiting) {
+            call = call.after(self.duration());
+        }
+        self.settle(evm, call, false)
+    }
+
+    /// Mends the call until it succeeds or too many tries have failed. The last try stays run.
+    pub(super) fn settle(&mut self, evm: &mut Evm, mut call: Call, fixed_sender: bool) -> Attempt {
+        let entry = self.setting.interface.index_of(&call.data);
+        // Waiting ends sales and auctions for good, so it comes mostly once a sequence has had time to use them.
+        let may_wait = self.dice.percent(10 + 4 * self.memory.history.len());
+        let mark = evm.mark();
+        let mut failures = Vec::new();
+        loop {
+            let trace = call.run_recording(evm, true);
+            let is_fallback = self.setting.interface.entries[entry].door == Door::Fallback;
+            if trace.succeeded() || failures.len() + 1 == if is_fallback { 2 } else { MAX_PROBES } {
+                self.learn(entry, &call, trace.succeeded());
+                return Attempt { call, trace, mark, failures };
+            }
+            let probe = Probe { call: &call, block: evm.block, fixed_sender, may_wait };
+            evm.rollback(mark);
+            let next = (self.with_signature(&call, &trace))
+                .or_else(|| self.mend(&probe, &trace))
+                .unwrap_or_else(|| self.draft(entry, fixed_sender.then_some(call.from)));
+            failures.push((std::mem::replace(&mut call, next), trace));
+        }
+    }
+
+    fn learn(&mut self, entry: usize, call: &Call, succeeded: bool) {
+        let lesson = &mut self.lessons.0[entry];
+        lesson.tried += 1;
+        lesson.succeeded += usize::from(succeeded);
+        if succeeded && lesson.examples.is_empty() {
+            lesson.examples.push(Call::new(call.from, call.to, call.data.clone()).with_value(call.value));
+        }
+    }
+
+    pub(super) fn draft(&mut self, index: usize, from: Option<Address>) -> Call {
+        let setting = Arc::clone(&self.setting);
+        let entry = &setting.interface.entries[index];
+        let mut call = match self.dice.below(10) {
+            0..2 => self.dice.pick(&self.knowledge.0[index].examples).cloned().map(|example| self.vary(example, entry)),
+            2..5 => self.echo(entry),
+            _ => None,
+        }
+        .unwrap_or_else(|| {
+            let from = from.unwrap_or_else(|| self.caller(index));
+            let value = if entry.payable { self.ether() } else { U256::ZERO };
+            Call::new(from, self.world.target, self.calldata(entry, from)).with_value(value)
+        });
+        call.from = from.unwrap_or(call.from);
+        if entry.selector().is_some_and(|selector| UPGRADES.contains(&selector.0)) {
+            let words = [word_of(self.world.implementation), U256::from(64), U256::ZERO];
+            (call.data, call.value) = (entry.calldata(&words[..2 * entry.inputs.len() - 1]), U256::ZERO);
+        }
+        call
+    }
+
+    pub(super) fn vary(&mut self, mut call: Call, entry: &Entry) -> Call {
+        if let Some(&leaf) = self.dice.pick(&self.setting.interface.leaves(&call.data))
+            && self.dice.percent(75)
+        {
+            call.data = leaf.replace(&call.data, self.word(leaf.kind, call.from));
+        }
+        if self.dice.percent(35) {
+            call.from = self.actor();
+        }
+        if entry.payable && self.dice.percent(50) {
+            call.value = self.ether();
+        }
+        call
+    }
+
+    /// A call with the values of an earlier one: `execute` after `queue`, `withdraw` after `deposit`, a replay.
+    fn echo(&mut self, entry: &Entry) -> Option<Call> {
+        let past = self.dice.recent(&self.memory.history)?.call.clone();
+        let selector = entry.selector().filter(|_| past.to == self.world.target)?;
+        let from = if self.dice.percent(65) { past.from } else { self.actor() };
+        let earlier = self.setting.interface.entry_of(&past.data);
+        let data = if earlier.inputs == entry.inputs && earlier.selector().is_some() {
+            [selector.as_slice(), &past.data[4..]].concat().into()
+        } else {
+            let leaves = self.setting.interface.leaves(&past.data);
+            let mut spare: Vec<(Kind, U256)> = leaves.iter().map(|leaf| (leaf.kind, leaf.read(&past.data))).collect();
+            spare.push((Kind::Address, word_of(past.from)));
+            spare.extend((!past.value.is_zero()).then_some((Kind::Uint(256), past.value)));
+            let mut data = self.calldata(entry, from);
+            for leaf in self.setting.interface.leaves(&data) {
+                if let Some(at) = spare.iter().position(|(kind, _)| *kind == leaf.kind) {
+                    data = leaf.replace(&data, spare.remove(at).1);
+                }
+            }
+            data
+        };
+        let value = if entry.payable { self.ether() } else { U256::ZERO };
+        Some(Call::new(from, past.to, data).with_value(value))
+    }
+
+    /// The call with a wallet that it reaches doing something other than accept.
+    pub(super) fn with_hostile_wallet(&mut self, call: &Call, trace: &Trace) -> Option<Call> {
+        let wallets: Vec<Address> = trace.frames.iter().filter(|frame| frame.wallet).map(|frame| frame.to).collect();
+        let wallet = *self.dice.pick(&wallets)?;
+        let callback = match self.dice.below(20) {
+            0..5 => Callback::Work,
+            5..8 => Callback::Reject,
+            8 => Callback::Exhaust,
+            9..13 => self.reentry(call),
+            _ => {
+                let entry = self.dice.weighted(&self.style.weights[..self.focus.len()]);
+                let inner = self.draft(entry, Some(wallet));
+                self.reentry(&inner)
+            }
+        };
+        Some(Call { callback, callback_of: self.dice.percent(70).then_some(wallet), ..call.clone() })
+    }
+
+    fn reentry(&mut self, inner: &Call) -> Callback {
+        let (times, bubble) = (self.dice.one_of([1, 1, 1, 2]), self.dice.percent(15));
+        Callback::Reenter(Reentry { to: inner.to, data: inner.data.clone(), value: inner.value, times, bubble })
+    }
+}
