@@ -55,12 +55,8 @@ impl Narrator<'_> {
     }
 
     pub(super) fn name(&self, address: Address) -> String {
-        let world = self.world;
-        let actors = world.actors.iter().map(|actor| (actor.address, actor.name.as_str()));
-        let mocks = world.mocks.iter().map(|mock| (mock.address, mock.name.as_str()));
-        let fixed = [(world.target, world.subject.artifact().name.as_str()), (RELAYER, "a relayer")];
-        let name = actors.chain(mocks).chain(fixed).find(|(known, _)| *known == address);
-        name.map_or_else(|| address.to_string(), |(_, name)| name.to_owned())
+        let name = self.world.name_of(address).or((address == RELAYER).then_some("a relayer"));
+        name.map_or_else(|| address.to_string(), str::to_owned)
     }
 
     fn function(&self, data: &[u8]) -> Option<&Function> {

@@ -131,7 +131,7 @@ impl Episode<'_> {
 
     /// Uses the old code alone for a while, abuse included, and then upgrades it.
     fn begin_upgraded(&mut self) -> Result<(), Failure> {
-        let mut evm = self.pair.old.clone();
+        let (world, mut evm) = (self.plan.input.old, self.pair.old.clone());
         for _ in 0..self.generator.dice.below(24) {
             let Attempt { mut call, mut trace, mark, .. } = self.generator.next(&mut evm);
             if self.generator.dice.percent(25)
@@ -140,7 +140,7 @@ impl Episode<'_> {
                 evm.rollback(mark);
                 (trace, call) = (hostile.run(&mut evm), hostile);
             }
-            if trace.succeeded() {
+            if trace.succeeded() && world.implementation_in(&evm) == world.implementation {
                 self.generator.remember(&call, &trace, &evm);
             } else {
                 evm.rollback(mark);

@@ -9,12 +9,12 @@ use salve_evm::{Change, Evm, Mark, Preimage, Status, Trace};
 use super::{
     effects::{Aspect, Lens},
     plan::Plan,
-    storage::{Cell, Field, IMPLEMENTATION_SLOT, locks},
+    storage::{Cell, Field, locks},
     views,
 };
 use crate::{
     fuzz::{Call, Past, Run, abi::word_of, call::CALL_GAS},
-    world::World,
+    world::{IMPLEMENTATION_SLOT, World},
 };
 
 /// How often in a sequence all views are read because the new code wrote somewhere that the old never does.

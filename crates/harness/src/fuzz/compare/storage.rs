@@ -1,13 +1,11 @@
 //! Compares the two versions' storage variable by variable, wherever each keeps it.
 
-use alloy_primitives::{Address, U256, keccak256, uint};
+use alloy_primitives::{Address, U256, keccak256};
 use salve_evm::{Change, Evm, Preimage, Trace};
 use serde_json::Value;
 
-use crate::fuzz::ExtraWrite;
+use crate::{fuzz::ExtraWrite, world::IMPLEMENTATION_SLOT};
 
-/// ERC-1967's implementation slot, which is meant to differ.
-pub(super) const IMPLEMENTATION_SLOT: U256 = uint!(0x360894a13ba1a3210667c828492db98dca3e2076cc3735a920a3ca505d382bbc_U256);
 /// How far past a hash the members of a struct or the items of an array are looked for.
 const MAX_OFFSET: U256 = U256::from_limbs([1 << 32, 0, 0, 0]);
 

@@ -22,7 +22,7 @@ use super::{
     abi::{Door, Entry, Interface, Kind, word_of},
     dice::Dice,
 };
-use crate::world::World;
+use crate::world::{MoveKind, World};
 
 const MAX_PROBES: usize = 7;
 /// UUPS's `upgradeTo` and `upgradeToAndCall`, which succeed only with another implementation.
@@ -39,7 +39,10 @@ impl Setting {
     pub(super) fn new(old: &World, new: &World) -> Self {
         let interface = Interface::new(&old.subject.artifact().abi, &new.subject.artifact().abi);
         let dictionary = Dictionary::new(old, new, &interface);
-        Self { interface, dictionary, moves: old.moves().iter().map(|step| step.call.clone()).collect() }
+        // Listed twice, a move that leaves the mocks working comes twice as often.
+        let weight = |kind| if kind == MoveKind::Fault { 1 } else { 2 };
+        let moves = old.moves().into_iter().flat_map(|step| std::iter::repeat_n(step.call, weight(step.kind)));
+        Self { interface, dictionary, moves: moves.collect() }
     }
 }
 
@@ -170,7 +173,7 @@ impl<'w> Generator<'w> {
                 }
             })
             .collect();
-        let share_of_moves = if self.setting.moves.is_empty() { 0 } else { dice.one_of([0, 0, 5, 12]) };
+        let share_of_moves = if self.setting.moves.is_empty() { 0 } else { dice.one_of([0, 0, 0, 6, 20]) };
         weights.push(weights.iter().sum::<usize>() * share_of_moves / 100);
         let (digits, waiting) = (dice.one_of([0, 2, 6, 15, 16, 17, 17, 18, 18, 19, 20, 22]), dice.one_of([0, 3, 10, 30]));
         self.style = Style { weights, cast: std::array::from_fn(|_| self.any_actor()), digits, waiting };

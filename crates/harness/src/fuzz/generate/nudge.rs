@@ -149,6 +149,7 @@ impl Generator<'_> {
             // Signers are looked up in a mapping, so one that was accepted before is the best guess.
             None => {
                 let accepted = self.memory.history.iter().rev().find_map(|past| past.recoveries.last()?.signer);
+                let accepted = accepted.or_else(|| actors.iter().find(|actor| actor.signs).map(|actor| actor.address));
                 let guess = accepted.filter(|_| self.dice.percent(70)).unwrap_or_else(|| self.actor());
                 key_of(word_of(guess))?
             }
