@@ -148,7 +148,12 @@ impl Host for Machine<'_> {
         })
     }
 
-    fn selfdestruct(&mut self, from: Address, to: Address, _: bool) -> Result<StateLoad<SelfDestructResult>, LoadError> {
+    fn selfdestruct(
+        &mut self,
+        from: Address,
+        to: Address,
+        _: bool,
+    ) -> Result<StateLoad<SelfDestructResult>, LoadError> {
         let (heir, cold) = self.state.touch(to);
         let target_exists = !heir.info.is_empty();
         let transaction = self.state.transaction;

@@ -105,7 +105,10 @@ impl State {
     }
 
     pub(crate) fn slots(&self, address: Address) -> impl Iterator<Item = (U256, U256)> {
-        self.storage.iter().filter(move |((owner, _), _)| *owner == address).map(|((_, slot), cell)| (*slot, cell.value))
+        self.storage
+            .iter()
+            .filter(move |((owner, _), _)| *owner == address)
+            .map(|((_, slot), cell)| (*slot, cell.value))
     }
 
     pub(crate) fn account(&mut self, address: Address) -> &mut Account {

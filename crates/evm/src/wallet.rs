@@ -14,7 +14,8 @@ use crate::{
 };
 
 /// What a wallet shows as its code. It never runs.
-pub(crate) static CODE: LazyLock<(B256, Bytecode)> = LazyLock::new(|| analyse(Bytes::from_static(b"\0scripted wallet")));
+pub(crate) static CODE: LazyLock<(B256, Bytecode)> =
+    LazyLock::new(|| analyse(Bytes::from_static(b"\0scripted wallet")));
 
 const LIGHT_GAS: u64 = 100;
 /// A first write to a cold slot.

@@ -216,7 +216,8 @@ mod tests {
 
     #[test]
     fn leaves_are_found_inside_nested_and_dynamic_values() {
-        let abi = JsonAbi::parse(["function pay((address,uint96)[] list, bytes note, uint8[2] pair, bool last)"]).unwrap();
+        let abi =
+            JsonAbi::parse(["function pay((address,uint96)[] list, bytes note, uint8[2] pair, bool last)"]).unwrap();
         let interface = Interface::new(&abi, &abi);
         let payee = "0x0000000000000000000000000000000000000001";
         let texts = [&format!("[({payee},2),({payee},3)]"), "0xabcd", "[4,5]", "true"];

@@ -98,7 +98,8 @@ impl Narrator<'_> {
         let decoded = self.abi.events().filter(|_| log.address == self.world.target).find_map(|event| {
             let decoded = event.decode_log(&log.data).ok()?;
             let (mut indexed, mut body) = (decoded.indexed.iter(), decoded.body.iter());
-            let values = event.inputs.iter().filter_map(|input| if input.indexed { indexed.next() } else { body.next() });
+            let values =
+                event.inputs.iter().filter_map(|input| if input.indexed { indexed.next() } else { body.next() });
             Some(format!("{}({})", event.name, values.map(|value| self.value(value)).join(", ")))
         });
         decoded.unwrap_or_else(|| format!("{} from {}", bytes(&log.data.data), self.name(log.address)))
@@ -122,7 +123,9 @@ impl Narrator<'_> {
     fn reason(&self, output: &[u8]) -> String {
         let declared = self.abi.errors().find(|error| output.starts_with(error.selector().as_slice()));
         declared
-            .and_then(|error| Some(format!("{}({})", error.name, self.values(&error.abi_decode_input(&output[4..]).ok()?))))
+            .and_then(|error| {
+                Some(format!("{}({})", error.name, self.values(&error.abi_decode_input(&output[4..]).ok()?)))
+            })
             .or_else(|| alloy_sol_types::decode_revert_reason(output).map(|reason| format!("{reason:?}")))
             .unwrap_or_else(|| bytes(output))
     }

@@ -81,7 +81,8 @@ fn round_numbers(interface: &Interface, world: &World, calls: &mut Vec<Call>, ho
     numbers.dedup();
     for number in numbers {
         for plain in plainer(number) {
-            let simpler = map_numbers(interface, world, calls, &mut |other| if other == number { plain } else { other });
+            let simpler =
+                map_numbers(interface, world, calls, &mut |other| if other == number { plain } else { other });
             if holds(&simpler) {
                 *calls = simpler;
                 break;

@@ -19,6 +19,7 @@ pub struct Run<'a> {
 
 /// What the new code may do in a transaction in which a trigger fired.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a few exist at a time, and rules read better with no box")]
 pub enum Allowed {
     /// Revert wholly.
     Revert,

@@ -103,12 +103,14 @@ impl ChangedText {
     /// The changed ranges, grown to whole lines and joined where they meet.
     fn whole_lines(&self) -> Vec<Range<usize>> {
         let text = self.text.as_bytes();
-        let mut ranges: Vec<_> = self.ranges.iter().filter(|range| !range.is_empty() && range.end <= text.len()).collect();
+        let mut ranges: Vec<_> =
+            self.ranges.iter().filter(|range| !range.is_empty() && range.end <= text.len()).collect();
         ranges.sort_by_key(|range| range.start);
         let mut lines: Vec<Range<usize>> = Vec::new();
         for range in ranges {
             let start = text[..range.start].iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
-            let end = text[range.end - 1..].iter().position(|byte| *byte == b'\n').map_or(text.len(), |at| range.end + at);
+            let end =
+                text[range.end - 1..].iter().position(|byte| *byte == b'\n').map_or(text.len(), |at| range.end + at);
             match lines.last_mut() {
                 Some(last) if start <= last.end => last.end = last.end.max(end),
                 _ => lines.push(start..end),
@@ -120,7 +122,11 @@ impl ChangedText {
     fn changes_condition(&self, range: &Range<usize>) -> bool {
         let overlaps = |end: usize| self.ranges.iter().any(|changed| changed.start < end && range.start < changed.end);
         overlaps(range.end)
-            && self.text.get(range.clone()).and_then(condition_length).is_some_and(|length| overlaps(range.start + length))
+            && self
+                .text
+                .get(range.clone())
+                .and_then(condition_length)
+                .is_some_and(|length| overlaps(range.start + length))
     }
 }
 

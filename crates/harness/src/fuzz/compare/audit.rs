@@ -115,7 +115,9 @@ impl Pair {
         })?;
         let name = cell.write.variable.as_ref().map_or("a count".to_owned(), |name| format!("`{name}`"));
         let function = &plan.setting.interface.entry_of(&call.data).signature;
-        Some(format!("{function} acts otherwise once {name}, which the patch adds, reaches {value}, and no run got that far"))
+        Some(format!(
+            "{function} acts otherwise once {name}, which the patch adds, reaches {value}, and no run got that far"
+        ))
     }
 }
 

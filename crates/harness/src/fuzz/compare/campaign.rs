@@ -100,8 +100,10 @@ impl<'a> Campaign<'a> {
     /// Turns to what is still unproven, and says whether anything is.
     fn refocus(&mut self) -> bool {
         let unproven: Vec<usize> = self.unproven_functions().collect();
-        self.is_overtime = !unproven.is_empty() || self.unrun_sites().next().is_some() || self.doubts().next().is_some();
-        let wanted = |entry: usize| if unproven.is_empty() { self.plan.changed[entry] } else { unproven.contains(&entry) };
+        self.is_overtime =
+            !unproven.is_empty() || self.unrun_sites().next().is_some() || self.doubts().next().is_some();
+        let wanted =
+            |entry: usize| if unproven.is_empty() { self.plan.changed[entry] } else { unproven.contains(&entry) };
         self.focus = (0..self.focus.len()).map(wanted).collect();
         self.is_overtime
     }

@@ -94,8 +94,12 @@ impl Episode<'_> {
         if dice.percent(30)
             && let Some(moment) = dice.recent(&self.campaign.moments)
         {
-            Moment { start: self.start, is_upgraded: self.is_upgraded, pair: self.pair, memory: self.generator.memory } =
-                moment.clone();
+            Moment {
+                start: self.start,
+                is_upgraded: self.is_upgraded,
+                pair: self.pair,
+                memory: self.generator.memory,
+            } = moment.clone();
             return Ok(());
         }
         if dice.percent(10) {
@@ -105,7 +109,11 @@ impl Episode<'_> {
             self.start.place([&mut self.pair.old, &mut self.pair.new]);
         }
         if let Some((_, initializer)) = &world.uninitialized
-            && dice.percent(if self.plan.entry_of(initializer).is_some_and(|entry| self.plan.changed[entry]) { 20 } else { 4 })
+            && dice.percent(if self.plan.entry_of(initializer).is_some_and(|entry| self.plan.changed[entry]) {
+                20
+            } else {
+                4
+            })
         {
             return self.begin_uninitialized(initializer);
         }
@@ -288,7 +296,7 @@ impl Episode<'_> {
             if self.is_upgraded {
                 calls.insert(self.pair.upgraded_after, UPGRADE);
             }
-            calls.extend(call.into_iter().chain(fault.view));
+            calls.extend(call.into_iter().chain(fault.view.map(|view| *view)));
             Scenario { start: self.start, calls }
         });
         self.tally.doubts = self.pair.doubts;

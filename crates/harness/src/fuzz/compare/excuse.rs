@@ -58,7 +58,8 @@ impl Pair {
     fn acts_in_turn(&mut self, turn: Turn<'_>, innermost_first: bool) -> Option<Ruling> {
         let frames = &turn.new.trace.frames;
         let origin = Some(turn.call.tx(&self.new).origin);
-        let inner = frames.iter().filter(|frame| !frame.undone && frame.parent.is_some_and(|outer| frames[outer].wallet));
+        let inner =
+            frames.iter().filter(|frame| !frame.undone && frame.parent.is_some_and(|outer| frames[outer].wallet));
         let mut calls = vec![Call { callback: Callback::Accept, warp: 0, roll: 0, ..turn.call.clone() }];
         calls.extend(inner.map(|frame| Call {
             origin,
@@ -88,11 +89,17 @@ impl Pair {
     }
 
     /// Runs something else on the old code in place of the call, and keeps it if the new code did just that.
-    fn matches(&mut self, turn: Turn<'_>, lens: Lens, instead: impl FnOnce(&mut Self) -> Option<Trace>) -> Option<Ruling> {
+    fn matches(
+        &mut self,
+        turn: Turn<'_>,
+        lens: Lens,
+        instead: impl FnOnce(&mut Self) -> Option<Trace>,
+    ) -> Option<Ruling> {
         let as_it_was = self.old.clone();
         self.old.rollback(turn.old.mark);
         if let Some(trace) = instead(self)
-            && let Standing::Alike(cells) = self.standing(Turn { old: &Ran { mark: turn.old.mark, trace }, ..turn }, lens)
+            && let Standing::Alike(cells) =
+                self.standing(Turn { old: &Ran { mark: turn.old.mark, trace }, ..turn }, lens)
             && !cells.iter().any(is_doubtful)
         {
             return Some(self.accept(cells, false));

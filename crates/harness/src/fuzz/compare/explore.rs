@@ -84,7 +84,9 @@ impl Episode<'_> {
         let fresh = &self.plan.setting.dictionary.fresh;
         let is_patched = |comparison: &&Comparison| {
             let is_fresh = |operand| fresh.binary_search(operand).is_ok();
-            side == 1 && self.plan.code.pcs.contains(&comparison.pc) || is_fresh(&comparison.left) || is_fresh(&comparison.right)
+            side == 1 && self.plan.code.pcs.contains(&comparison.pc)
+                || is_fresh(&comparison.left)
+                || is_fresh(&comparison.right)
         };
         let (mut patched, others): (Vec<&Comparison>, Vec<&Comparison>) =
             trace.comparisons.iter().filter(|comparison| is_telling(comparison, call)).partition(is_patched);

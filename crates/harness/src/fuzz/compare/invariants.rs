@@ -92,7 +92,9 @@ impl Meter<'_> {
             (0..SEQUENCES).into_par_iter().flat_map_iter(|sequence| read_along(sequence).map(read_all)).collect();
 
         let mut invariants = Vec::new();
-        for ((a, claims), (b, cover)) in itertools::iproduct!(quantities.iter().enumerate(), quantities.iter().enumerate()) {
+        for ((a, claims), (b, cover)) in
+            itertools::iproduct!(quantities.iter().enumerate(), quantities.iter().enumerate())
+        {
             let exact = match (claims, cover) {
                 (Quantity::Sum { .. }, Quantity::View { .. }) => true,
                 (Quantity::Sum { .. } | Quantity::View { .. }, Quantity::Ether | Quantity::Tokens { .. }) => false,

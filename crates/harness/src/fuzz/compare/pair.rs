@@ -24,7 +24,7 @@ const CASUAL_SWEEPS: u8 = 3;
 #[derive(Clone, Debug)]
 pub(super) struct Fault {
     /// The view that shows it, when the call itself does not.
-    pub(super) view: Option<Call>,
+    pub(super) view: Option<Box<Call>>,
     pub(super) old: String,
     pub(super) new: String,
 }
@@ -121,7 +121,8 @@ impl Pair {
         }
         self.notice_reads(turn.plan, old);
         // After an upgrade both would run the same code, and there would be nothing left to compare.
-        let upgrades = |trace: &Trace| trace.accesses.iter().any(|at| at.written.is_some() && at.slot == IMPLEMENTATION_SLOT);
+        let upgrades =
+            |trace: &Trace| trace.accesses.iter().any(|at| at.written.is_some() && at.slot == IMPLEMENTATION_SLOT);
         let is_view = turn.plan.entry_of(turn.call).is_some_and(|entry| turn.plan.entries()[entry].view);
         let passing = is_view || upgrades(old) || upgrades(new);
 
@@ -167,7 +168,8 @@ impl Pair {
             return;
         }
         for cell in self.added.iter().filter(|cell| cell.old.is_some()) {
-            let first = old.accesses.iter().find(|access| access.address == plan.target && access.slot == cell.new.slot);
+            let first =
+                old.accesses.iter().find(|access| access.address == plan.target && access.slot == cell.new.slot);
             let differs = cell.new.read(&self.old, plan.target) != cell.new.read(&self.new, plan.target);
             if differs && first.is_some_and(|access| access.written.is_none()) {
                 self.doubts.insert(cell.new, format!("the slot {:#x}", cell.new.slot));
@@ -195,7 +197,9 @@ impl Pair {
         cells.retain(|cell| !cell.new.is_among(locks.iter()));
         // With no layout, a slot means the same on both only if the new code used every slot that the old did.
         let used = |slot: &U256| new.accesses.iter().any(|access| access.slot == *slot);
-        if cells.iter().any(|cell| cell.old.is_some()) && (plan.layouts.known || old.accesses.iter().all(|a| used(&a.slot))) {
+        if cells.iter().any(|cell| cell.old.is_some())
+            && (plan.layouts.known || old.accesses.iter().all(|a| used(&a.slot)))
+        {
             let mut run = turn.run_of(plan.input.old, &self.old, turn.old);
             self.adopt_explained(plan, &mut cells, Some(&mut run));
         }
@@ -203,7 +207,8 @@ impl Pair {
             return Standing::Alike(cells);
         }
 
-        let also_made = |change: &Change| new.changes.iter().any(|c| (c.before, c.after) == (change.before, change.after));
+        let also_made =
+            |change: &Change| new.changes.iter().any(|c| (c.before, c.after) == (change.before, change.after));
         let surely = cells.iter().any(is_doubtful) || !plan.layouts.moved && !old.changes.iter().all(also_made);
         let may_show = cells.iter().any(|cell| cell.old.is_some());
         let all = may_show && (surely || self.thorough || self.sweeps < CASUAL_SWEEPS);
@@ -233,7 +238,7 @@ impl Pair {
             let turn = Turn { plan, call: &call, history, old: &old, new: &new };
             if let Err(fault) = self.judge(turn) {
                 self.undo(turn, false);
-                return Err(Fault { view: Some(call), ..fault });
+                return Err(Fault { view: Some(Box::new(call)), ..fault });
             }
         }
         Ok(())
@@ -244,7 +249,8 @@ impl Pair {
         let [old_slots, new_slots] = [&self.old, &self.new].map(|evm| evm.slots(plan.target));
         let slots = old_slots.iter().merge(&new_slots).map(|(slot, _)| *slot).dedup();
         let since = |evm: &Evm| -> Vec<Change> {
-            let change = |slot| Change { address: plan.target, slot, before: evm.storage(plan.target, slot), after: slot };
+            let change =
+                |slot| Change { address: plan.target, slot, before: evm.storage(plan.target, slot), after: slot };
             let differs = |slot: &U256| self.old.storage(plan.target, *slot) != self.new.storage(plan.target, *slot);
             slots.clone().filter(|slot| plan.layouts.moved || differs(slot)).map(change).collect()
         };
@@ -258,11 +264,17 @@ impl Pair {
         }
 
         let world = plan.input.old;
-        let assets = |evm: &Evm, address| (evm.balance(address), if address == plan.target { Vec::new() } else { evm.slots(address) });
+        let assets = |evm: &Evm, address| {
+            (evm.balance(address), if address == plan.target { Vec::new() } else { evm.slots(address) })
+        };
         let mut holders = world.mocks.iter().map(|mock| mock.address).chain([plan.target]);
         if let Some(address) = holders.find(|address| assets(&self.old, *address) != assets(&self.new, *address)) {
             let name = plan.narrators()[0].name(address);
-            return Err(Fault { view: None, old: "is the starting point".to_owned(), new: format!("has changed what {name} holds") });
+            return Err(Fault {
+                view: None,
+                old: "is the starting point".to_owned(),
+                new: format!("has changed what {name} holds"),
+            });
         }
         if !cells.is_empty() || plan.layouts.moved || self.thorough {
             self.sweep(plan, history, true, &[])?;

@@ -68,12 +68,19 @@ impl<'a> Plan<'a> {
             input,
             target: old.target,
             changed: entries.iter().map(|entry| named(input.changed, entry)).collect(),
-            compared: entries.iter().map(|entry| !named(input.not_compared, entry) && !(entry.added && entry.view)).collect(),
+            compared: entries
+                .iter()
+                .map(|entry| !(named(input.not_compared, entry) || entry.added && entry.view))
+                .collect(),
             properties: entries.iter().positions(is_property).collect(),
             accounts,
             code,
             layouts: Layouts::new(&old.subject.artifact().storage_layout, &new.subject.artifact().storage_layout),
-            lens: Lens { target: old.target, views_are_calls: (compiler.major, compiler.minor) < (0, 5), event_data: true },
+            lens: Lens {
+                target: old.target,
+                views_are_calls: (compiler.major, compiler.minor) < (0, 5),
+                event_data: true,
+            },
             invariants,
             setting,
         }
@@ -91,7 +98,9 @@ impl<'a> Plan<'a> {
     /// False if the call, or the one that re-enters during it, is of a function that is meant to differ.
     pub(super) fn compares(&self, call: &Call) -> bool {
         let inner = match &call.callback {
-            Callback::Reenter(reentry) if reentry.to == self.target => Some(self.setting.interface.index_of(&reentry.data)),
+            Callback::Reenter(reentry) if reentry.to == self.target => {
+                Some(self.setting.interface.index_of(&reentry.data))
+            }
             _ => None,
         };
         self.entry_of(call).into_iter().chain(inner).all(|entry| self.compared[entry])
@@ -100,7 +109,11 @@ impl<'a> Plan<'a> {
     /// The views that must agree: all of them, or only those that the patch changed.
     pub(super) fn views(&self, all: bool) -> impl Iterator<Item = &Entry> {
         let wanted = move |index: usize| self.compared[index] && (all || self.changed[index]);
-        self.entries().iter().enumerate().filter(move |(index, entry)| entry.view && wanted(*index)).map(|(_, view)| view)
+        self.entries()
+            .iter()
+            .enumerate()
+            .filter(move |(index, entry)| entry.view && wanted(*index))
+            .map(|(_, view)| view)
     }
 
     pub(super) fn meter(&self) -> Meter<'_> {

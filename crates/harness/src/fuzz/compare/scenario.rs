@@ -98,7 +98,9 @@ impl Scenario {
         };
         pair.thorough = true;
 
-        let found = |count: usize, fault: Fault| Some((calls[..count].iter().chain(&fault.view).cloned().collect(), fault));
+        let found = |count: usize, fault: Fault| {
+            Some((calls[..count].iter().chain(fault.view.as_deref()).cloned().collect(), fault))
+        };
         if !self.start.uninitialized
             && let Err(fault) = pair.judge_start(plan, &history)
         {
@@ -152,7 +154,11 @@ fn step(plan: &Plan<'_>, call: &Call) -> CallStep {
     let is_added = plan.entry_of(call).is_some_and(|entry| plan.entries()[entry].added);
     let step = if is_added { new } else { old }.step(call);
     if is_upgrade(call) {
-        return CallStep { caller: "the upgrade authority".to_owned(), call: "upgrade to the new code".to_owned(), ..step };
+        return CallStep {
+            caller: "the upgrade authority".to_owned(),
+            call: "upgrade to the new code".to_owned(),
+            ..step
+        };
     }
     step
 }

@@ -78,10 +78,16 @@ impl Layouts {
     }
 
     /// Of the state that either version has just changed, what now differs.
-    pub(super) fn differences(&self, target: Address, evms: [&Evm; 2], runs: [(&[Change], &[Preimage]); 2]) -> Vec<Cell> {
+    pub(super) fn differences(
+        &self,
+        target: Address,
+        evms: [&Evm; 2],
+        runs: [(&[Change], &[Preimage]); 2],
+    ) -> Vec<Cell> {
         let mut cells: Vec<Cell> = Vec::new();
         for (side, (changes, preimages)) in runs.into_iter().enumerate() {
-            for change in changes.iter().filter(|change| change.address == target && change.slot != IMPLEMENTATION_SLOT) {
+            for change in changes.iter().filter(|change| change.address == target && change.slot != IMPLEMENTATION_SLOT)
+            {
                 for mut cell in self.cells(side, change, preimages) {
                     cell.write.new = cell.new.read(evms[1], target);
                     cell.write.old = cell.old.map_or(cell.write.before, |field| field.read(evms[0], target));
@@ -97,7 +103,9 @@ impl Layouts {
     /// The cells in one version's changed slot, with only `before` filled in.
     fn cells(&self, side: usize, change: &Change, preimages: &[Preimage]) -> Vec<Cell> {
         let (mut root, mut path) = (change.slot, Vec::new());
-        while let Some(step) = preimages.iter().chain(&self.arrays).find(|step| root.wrapping_sub(step.hash) < MAX_OFFSET) {
+        while let Some(step) =
+            preimages.iter().chain(&self.arrays).find(|step| root.wrapping_sub(step.hash) < MAX_OFFSET)
+        {
             path.insert(0, (step.key, root.wrapping_sub(step.hash)));
             root = step.base;
         }

@@ -12,7 +12,8 @@ const MAX_LISTED: usize = 3;
 
 pub(super) fn refusal(counterexample: Counterexample) -> Gate {
     let Counterexample { old, new, calls, .. } = &counterexample;
-    let subject = calls.last().map_or("the deployment".to_owned(), |last| format!("{} from {}", last.call, last.caller));
+    let subject =
+        calls.last().map_or("the deployment".to_owned(), |last| format!("{} from {}", last.call, last.caller));
     let detail = format!("{subject}: the old code {old}; the new {new}");
     Gate { counterexample: Some(counterexample), ..Gate::fail(GATE, detail) }
 }
@@ -61,10 +62,13 @@ impl Campaign<'_> {
             let whom = if tally.usage[entry].successes > 0 { " for a contract wallet, as it did before" } else { "" };
             gaps.push(format!("{} has changed and never succeeded{whom}", plan.entries()[entry].signature));
         }
-        gaps.extend(some_places(self.unrun_sites()).map(|places| format!("changed code never ran to success: {places}")));
+        gaps.extend(
+            some_places(self.unrun_sites()).map(|places| format!("changed code never ran to success: {places}")),
+        );
         let new = &plan.input.new.subject;
         let constructor = ChangedCode::find(&new.build, &new.artifact().creation, plan.input.changed_text);
-        let in_runtime = |fork: &&Site| plan.code.sites.iter().any(|site| (&site.file, site.line) == (&fork.file, fork.line));
+        let in_runtime =
+            |fork: &&Site| plan.code.sites.iter().any(|site| (&site.file, site.line) == (&fork.file, fork.line));
         if let Some(fork) = constructor.true_forks().find(|fork| !in_runtime(fork)) {
             gaps.push(format!("the constructor ran only once, and so one way through {}", place(fork)));
         }
@@ -84,7 +88,8 @@ impl Campaign<'_> {
 
     fn not_checked(&self) -> Vec<String> {
         let plan = self.plan;
-        let declared = plan.input.not_compared.iter().map(|name| format!("{name} is declared changed, and was not compared"));
+        let declared =
+            plan.input.not_compared.iter().map(|name| format!("{name} is declared changed, and was not compared"));
         let broken = self.tally.never_held.iter().map(|entry| {
             format!("the property {} fails on the old code too, in honest use", plan.entries()[*entry].signature)
         });
@@ -99,7 +104,8 @@ impl Campaign<'_> {
 
     pub(super) fn measurements(&self) -> Measurements {
         let (plan, tally) = (self.plan, &self.tally);
-        let used = plan.entries().iter().zip(&tally.usage).filter(|(entry, usage)| !entry.view && !usage.gas.is_empty());
+        let used =
+            plan.entries().iter().zip(&tally.usage).filter(|(entry, usage)| !entry.view && !usage.gas.is_empty());
         let gas = used.map(|(entry, usage)| {
             let median = |side: usize| usage.gas.iter().map(|gas| gas[side]).sorted().nth(usage.gas.len() / 2);
             GasChange { function: entry.signature.clone(), old: median(0).unwrap_or(0), new: median(1).unwrap_or(0) }
@@ -111,7 +117,10 @@ impl Campaign<'_> {
         Measurements {
             fuzz: FuzzStats { calls: tally.calls, succeeded: tally.succeeded, seed: plan.input.seed },
             gas: gas.collect(),
-            coverage: ChangedCoverage { lines: lines.len() as u32, covered: lines.values().filter(|ran| **ran).count() as u32 },
+            coverage: ChangedCoverage {
+                lines: lines.len() as u32,
+                covered: lines.values().filter(|ran| **ran).count() as u32,
+            },
             ..Measurements::default()
         }
     }

@@ -175,7 +175,8 @@ impl<'w> Generator<'w> {
             .collect();
         let share_of_moves = if self.setting.moves.is_empty() { 0 } else { dice.one_of([0, 0, 0, 6, 20]) };
         weights.push(weights.iter().sum::<usize>() * share_of_moves / 100);
-        let (digits, waiting) = (dice.one_of([0, 2, 6, 15, 16, 17, 17, 18, 18, 19, 20, 22]), dice.one_of([0, 3, 10, 30]));
+        let (digits, waiting) =
+            (dice.one_of([0, 2, 6, 15, 16, 17, 17, 18, 18, 19, 20, 22]), dice.one_of([0, 3, 10, 30]));
         self.style = Style { weights, cast: std::array::from_fn(|_| self.any_actor()), digits, waiting };
     }
 

@@ -50,7 +50,8 @@ pub(in crate::fuzz) fn is_telling(comparison: &Comparison, call: &Call) -> bool 
 impl Generator<'_> {
     /// A value for one operand that turns the comparison round: often at the boundary, else well past it.
     fn turning(&mut self, comparison: &Comparison, left: bool) -> Option<U256> {
-        let (mine, other) = if left { (comparison.left, comparison.right) } else { (comparison.right, comparison.left) };
+        let (mine, other) =
+            if left { (comparison.left, comparison.right) } else { (comparison.right, comparison.left) };
         let asks_less = match comparison.opcode {
             opcode::LT | opcode::SLT => left,
             opcode::GT | opcode::SGT => !left,
@@ -85,7 +86,12 @@ impl Generator<'_> {
     }
 
     /// The call with an input changed that is itself an operand of the comparison.
-    pub(in crate::fuzz) fn nudge(&mut self, probe: &Probe<'_>, leaves: &Leaves, comparison: &Comparison) -> Option<Call> {
+    pub(in crate::fuzz) fn nudge(
+        &mut self,
+        probe: &Probe<'_>,
+        leaves: &Leaves,
+        comparison: &Comparison,
+    ) -> Option<Call> {
         let call = probe.call;
         let mut matches: SmallVec<[(Input, bool); 4]> = SmallVec::new();
         for (operand, left) in [(comparison.left, true), (comparison.right, false)] {
@@ -110,7 +116,12 @@ impl Generator<'_> {
     }
 
     /// The same on a guess that an operand is a sum or a multiple of some input.
-    pub(in crate::fuzz) fn guess(&mut self, probe: &Probe<'_>, leaves: &Leaves, comparison: &Comparison) -> Option<Call> {
+    pub(in crate::fuzz) fn guess(
+        &mut self,
+        probe: &Probe<'_>,
+        leaves: &Leaves,
+        comparison: &Comparison,
+    ) -> Option<Call> {
         let call = probe.call;
         let numbers = leaves.iter().filter(|leaf| leaf.kind.is_number());
         let mut inputs: Vec<_> = numbers.map(|leaf| (Input::Argument(*leaf), leaf.read(&call.data))).collect();
@@ -183,7 +194,8 @@ impl Generator<'_> {
                 Some(Call { from, ..call.clone() })
             }
             6..8 => {
-                let largest = leaves.iter().filter(|leaf| leaf.kind.is_number()).max_by_key(|leaf| leaf.read(&call.data))?;
+                let largest =
+                    leaves.iter().filter(|leaf| leaf.kind.is_number()).max_by_key(|leaf| leaf.read(&call.data))?;
                 let smaller = largest.read(&call.data) >> self.dice.one_of([1, 4, 10, 40]);
                 self.set(probe, Input::Argument(*largest), smaller)
             }

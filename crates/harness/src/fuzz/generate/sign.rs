@@ -47,7 +47,8 @@ pub(super) fn resign(data: &[u8], recovery: &Recovery, key: B256) -> Option<Byte
     };
 
     let key = SecretKey::from_byte_array(key.0).ok()?;
-    let (id, parts) = SECP256K1.sign_ecdsa_recoverable(Message::from_digest(recovery.digest.0), &key).serialize_compact();
+    let (id, parts) =
+        SECP256K1.sign_ecdsa_recoverable(Message::from_digest(recovery.digest.0), &key).serialize_compact();
     let mut data = data.to_vec();
     data[r_at..r_at + 32].copy_from_slice(&parts[..32]);
     data[s_at..s_at + 32].copy_from_slice(&parts[32..]);

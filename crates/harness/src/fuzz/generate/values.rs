@@ -145,7 +145,10 @@ impl Generator<'_> {
             0..4 => sign::PLACEHOLDER.to_vec(),
             4..7 => Vec::new(),
             7 => self.dice.recent(&self.memory.history).map(|past| past.call.data.to_vec()).unwrap_or_default(),
-            8 => [Kind::Address, Kind::Uint(256)].iter().flat_map(|kind| self.word(*kind, from).to_be_bytes::<32>()).collect(),
+            8 => [Kind::Address, Kind::Uint(256)]
+                .iter()
+                .flat_map(|kind| self.word(*kind, from).to_be_bytes::<32>())
+                .collect(),
             _ => self.dice.word().to_be_bytes::<32>()[..1 + self.dice.below(32)].to_vec(),
         }
     }
