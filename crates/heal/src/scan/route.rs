@@ -28,3 +28,44 @@ pub fn route(
 fn is_disputed(finding: &Finding) -> bool {
     finding.lanes == [Lane::Threat]
 }
+
+#[cfg(test)]
+mod tests {
+    use salve_core::{Class, Severity, Witness};
+
+    use super::*;
+
+    fn finding(severity: Severity, lane: Lane, witnessed: bool) -> Finding {
+        Finding {
+            class: Class::Reentrancy,
+            rule: String::new(),
+            severity,
+            confidence: 0.5,
+            file: String::new(),
+            line: 1,
+            end_line: 1,
+            start: 0,
+            end: 0,
+            contract: String::new(),
+            function: String::new(),
+            message: String::new(),
+            related: Vec::new(),
+            lanes: vec![lane],
+            witness: witnessed.then(Witness::default),
+        }
+    }
+
+    #[test]
+    fn doubt_and_money_slow_the_route() {
+        let shown = || finding(Severity::High, Lane::Static, true);
+        for (other, tvl, has_fix, expected) in [
+            (finding(Severity::Low, Lane::Static, false), Some(999_999.0), true, Route::Fast),
+            (finding(Severity::Medium, Lane::Static, false), None, true, Route::Medium),
+            (shown(), Some(1_000_000.0), true, Route::Slow),
+            (shown(), None, false, Route::Slow),
+            (finding(Severity::Low, Lane::Threat, false), None, true, Route::Slow),
+        ] {
+            assert_eq!(route(&[shown(), other], tvl, |index| index == 0 || has_fix).0, expected);
+        }
+    }
+}

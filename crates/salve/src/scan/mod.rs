@@ -15,7 +15,7 @@ use salve_core::{Events, LaneOutcome, ScanReport, Severity};
 use salve_heal::scan::{Baseline, Scan, ScanOptions, Suppressed, scan};
 use salve_kb::{Kb, KbSettings};
 use salve_llm::Models;
-use salve_solidity::project::Project;
+use salve_solidity::{model::File, project::Project};
 use serde::Serialize;
 
 use crate::{exit::Exit, output, settings::Settings};
@@ -105,6 +105,10 @@ fn run_scan(args: &Args, settings: &Settings) -> anyhow::Result<Exit> {
     let mut scan = scan(&project, &options, &if is_slow { output::progress() } else { Events::default() });
 
     let is_complete = is_complete(&scan.report);
+    let has_code = |file: &File| file.reported && !(file.contracts.is_empty() && file.functions.is_empty());
+    if is_complete && !scan.model.files().iter().any(has_code) {
+        anyhow::bail!("there is no contract, library or function in these files; check the path");
+    }
     if let Some(baseline) = baseline {
         baseline.apply(&mut scan);
     }
