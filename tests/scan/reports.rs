@@ -41,7 +41,7 @@ fn sarif_validates_and_points_into_the_checkout() {
     let place = &run["results"][0]["locations"][0]["physicalLocation"];
     assert_eq!(place["artifactLocation"]["uri"], "chain/a%20%231%20%5B%C3%A9%5D/Bank.sol");
     assert_eq!([&place["region"]["startLine"], &place["region"]["startColumn"]], [9, 30]);
-    assert_eq!(list(run, "results").last().unwrap()["suppressions"][0]["justification"], "retired");
+    assert!(!run["results"].to_string().contains("Quiet.sol"));
     assert_eq!(run["invocations"][0]["executionSuccessful"], false);
 }
 

@@ -57,9 +57,9 @@ impl Baseline {
 
 /// For each finding, an id that survives moved lines, other spacing and other line ends. It changes with the rule,
 /// the severity, the file, the function or the faulty code, and equal findings are numbered in the order of the text.
-pub fn fingerprints<'a>(model: &Model, findings: impl IntoIterator<Item = &'a Finding>) -> Vec<String> {
+pub fn fingerprints(model: &Model, findings: &[Finding]) -> Vec<String> {
     let mut seen = HashMap::new();
-    let in_text_order = findings.into_iter().enumerate().sorted_by_key(|(_, finding)| finding.start);
+    let in_text_order = findings.iter().enumerate().sorted_by_key(|(_, finding)| finding.start);
     let numbered = in_text_order.map(|(index, finding)| {
         let text =
             model.file(&finding.file).and_then(|file| file.text.get(finding.start as usize..finding.end as usize));

@@ -121,7 +121,7 @@ fn run_scan(args: &Args, settings: &Settings) -> anyhow::Result<Exit> {
     match args.format {
         Format::Text => output::text(&text::render(&model, &report, &suppressed))?,
         Format::Json => output::json(&JsonReport { report: &report, suppressed: &suppressed })?,
-        Format::Sarif => output::json(&sarif::log(&project.root, &model, &report, &suppressed))?,
+        Format::Sarif => output::json(&sarif::log(&project.root, &model, &report))?,
     }
     let least = match args.fail_on {
         Threshold::High => Some(Severity::High),

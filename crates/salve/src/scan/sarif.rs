@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, env, path::Path};
 
 use salve_core::{Finding, LaneOutcome, ScanReport, Severity};
-use salve_heal::scan::{Suppressed, fingerprints};
+use salve_heal::scan::fingerprints;
 use salve_rules::detect::{explain, rules};
 use salve_solidity::model::Model;
 use serde_json::{Value, json};
@@ -11,24 +11,20 @@ use url::Url;
 
 const SCHEMA: &str = "https://json.schemastore.org/sarif-2.1.0.json";
 
-pub(super) fn log(root: &Path, model: &Model, report: &ScanReport, suppressed: &[Suppressed]) -> Value {
+/// Accepted findings are left out: GitHub ignores a result's `suppressions`, and would open an alert for each.
+pub(super) fn log(root: &Path, model: &Model, report: &ScanReport) -> Value {
     let here = env::current_dir().ok().and_then(|here| Url::from_directory_path(here).ok());
     let places = Places { root, here, model };
-    let all = || report.findings.iter().chain(suppressed.iter().map(|it| &it.finding));
 
     let mut worst: BTreeMap<&str, &Finding> = BTreeMap::new();
-    for finding in all() {
+    for finding in &report.findings {
         let known = worst.entry(&finding.rule).or_insert(finding);
         if finding.severity > known.severity {
             *known = finding;
         }
     }
-    let mut results: Vec<Value> =
-        all().zip(fingerprints(model, all())).map(|(it, id)| result(&places, it, id)).collect();
-    for (result, it) in results[report.findings.len()..].iter_mut().zip(suppressed) {
-        let kind = if it.in_baseline { "external" } else { "inSource" };
-        result["suppressions"] = json!([{"kind": kind, "justification": it.reason}]);
-    }
+    let identified = report.findings.iter().zip(fingerprints(model, &report.findings));
+    let results: Vec<Value> = identified.map(|(finding, id)| result(&places, finding, id)).collect();
 
     let mut run = json!({
         "tool": {"driver": {
