@@ -30,6 +30,7 @@ pub struct Program {
     timeout: Duration,
     memory: Option<u64>,
     sandbox: Option<Sandbox>,
+    loopback: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +69,7 @@ impl Program {
             timeout: DEFAULT_TIMEOUT,
             memory: None,
             sandbox: None,
+            loopback: false,
         }
     }
 
@@ -113,6 +115,12 @@ impl Program {
         self
     }
 
+    /// In its sandbox, gives it a loopback network of its own, for tests that start servers.
+    pub fn private_loopback(mut self) -> Self {
+        self.loopback = true;
+        self
+    }
+
     /// Starts it. The caller must read or drop `stdout` and `stderr`, or a talkative program stalls.
     pub fn spawn(&self) -> Result<Running, ExecError> {
         let path = which::which(&self.path).map_err(|_| ExecError::NotFound { program: self.name() })?;
@@ -133,7 +141,7 @@ impl Program {
             command.current_dir(folder);
         }
         let child = match &self.sandbox {
-            Some(sandbox) => sandbox.enclose(&path, || command.spawn())?,
+            Some(sandbox) => sandbox.clone().with_program(&path).spawn(&mut command, self.loopback)?,
             None => command.spawn(),
         };
         Ok(Running::new(child.map_err(|cause| self.io_error(cause))?, group))

@@ -1,6 +1,10 @@
 //! Confines a program to the folders that it is given, with no network.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    process::{Child, Command},
+};
 
 use crate::ExecError;
 
@@ -12,13 +16,23 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Calls `spawn` on a confined thread: a child inherits the confinement, and the rest of salve is untouched.
+    /// Lets the confined program start this one.
+    #[must_use]
+    pub fn with_program(mut self, program: &Path) -> Self {
+        self.read.extend(installation(program));
+        self
+    }
+
+    /// Starts `command` from a confined thread: the child inherits the confinement, and the rest of salve is untouched.
     #[cfg(target_os = "linux")]
-    pub(crate) fn enclose<T: Send>(&self, program: &Path, spawn: impl FnOnce() -> T + Send) -> Result<T, ExecError> {
-        let confined = || -> Result<T, Box<dyn std::error::Error + Send + Sync>> {
-            linux::restrict_files(self, program)?;
-            linux::restrict_system_calls()?;
-            Ok(spawn())
+    pub(crate) fn spawn(&self, command: &mut Command, loopback: bool) -> Result<io::Result<Child>, ExecError> {
+        if loopback {
+            linux::private_network(command);
+        }
+        let confined = || -> Result<io::Result<Child>, Box<dyn std::error::Error + Send + Sync>> {
+            linux::restrict_files(self)?;
+            linux::restrict_system_calls(loopback)?;
+            Ok(command.spawn())
         };
         std::thread::scope(|scope| scope.spawn(confined).join())
             .unwrap_or_else(|_| Err("the confining thread panicked".into()))
@@ -26,9 +40,17 @@ impl Sandbox {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub(crate) fn enclose<T: Send>(&self, _: &Path, _: impl FnOnce() -> T + Send) -> Result<T, ExecError> {
+    pub(crate) fn spawn(&self, _: &mut Command, _: bool) -> Result<io::Result<Child>, ExecError> {
         Err(ExecError::NoSandbox(format!("this is {}", std::env::consts::OS)))
     }
+}
+
+/// A program and, if it is in a `bin` folder (of a virtual environment, say), the libraries beside that.
+fn installation(program: &Path) -> Vec<PathBuf> {
+    let program = fs::canonicalize(program).unwrap_or_else(|_| program.to_owned());
+    let prefix = program.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
+    let beside = prefix.into_iter().flat_map(|prefix| ["bin", "lib", "pyvenv.cfg"].map(|name| prefix.join(name)));
+    beside.chain([program.clone()]).collect()
 }
 
 #[cfg(target_os = "linux")]
@@ -36,16 +58,20 @@ mod linux {
     use std::{
         env,
         error::Error,
-        fs,
+        io,
+        os::unix::process::CommandExt,
         path::{Path, PathBuf},
+        process::Command,
     };
 
     use landlock::{
         ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope, path_beneath_rules,
     };
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    };
 
-    use super::Sandbox;
+    use super::{Sandbox, installation};
 
     type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
@@ -90,10 +116,9 @@ mod linux {
         ".volta",
     ];
 
-    pub(super) fn restrict_files(sandbox: &Sandbox, program: &Path) -> Outcome {
+    pub(super) fn restrict_files(sandbox: &Sandbox) -> Outcome {
         let mut read: Vec<PathBuf> = SYSTEM.iter().map(PathBuf::from).chain(sandbox.read.iter().cloned()).collect();
         read.extend(env::home_dir().iter().flat_map(|home| TOOLCHAINS.iter().map(|folder| home.join(folder))));
-        read.extend(installation(program));
         read.extend(which::which("node").iter().flat_map(|node| installation(node)));
         let write = sandbox.write.iter().map(PathBuf::as_path).chain(["/dev/null", "/dev/zero"].map(Path::new));
 
@@ -111,23 +136,39 @@ mod linux {
         Ok(())
     }
 
-    /// A program and, if it is in a `bin` folder (of a virtual environment, say), the libraries beside that.
-    fn installation(program: &Path) -> Vec<PathBuf> {
-        let program = fs::canonicalize(program).unwrap_or_else(|_| program.to_owned());
-        let prefix = program.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
-        let beside = prefix.into_iter().flat_map(|prefix| ["bin", "lib", "pyvenv.cfg"].map(|name| prefix.join(name)));
-        beside.chain([program.clone()]).collect()
-    }
-
-    /// No sockets of any family, since a Unix socket reaches daemons; socket pairs still work.
-    pub(super) fn restrict_system_calls() -> Outcome {
-        let refused = [libc::SYS_socket, libc::SYS_io_uring_setup, libc::SYS_ptrace, libc::SYS_process_vm_readv];
+    /// Never a Unix socket, which reaches daemons; socket pairs still work. Internet sockets only in a private network.
+    pub(super) fn restrict_system_calls(loopback: bool) -> Outcome {
+        let other_than =
+            |family: i32| SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, family as u64);
+        let mut sockets = Vec::new();
+        if loopback {
+            let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].map(other_than);
+            sockets.push(SeccompRule::new(families.into_iter().collect::<Result<_, _>>()?)?);
+        }
+        let always = [libc::SYS_io_uring_setup, libc::SYS_ptrace, libc::SYS_process_vm_readv];
         let filter = SeccompFilter::new(
-            refused.into_iter().map(|call| (call, Vec::new())).collect(),
+            always.into_iter().map(|call| (call, Vec::new())).chain([(libc::SYS_socket, sockets)]).collect(),
             SeccompAction::Allow,
             SeccompAction::Errno(libc::EACCES as u32),
             env::consts::ARCH.try_into()?,
         )?;
         Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
+    }
+
+    /// Gives the child a network of its own, with nothing in it but a loopback interface.
+    #[expect(unsafe_code, reason = "only a single-threaded process can enter a user namespace: a child, before exec")]
+    pub(super) fn private_network(command: &mut Command) {
+        let checked = |result: libc::c_int| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
+        // SAFETY: the hook makes system calls on its own stack values, and neither allocates nor takes a lock.
+        unsafe {
+            command.pre_exec(move || {
+                checked(libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNET))?;
+                let socket = checked(libc::socket(libc::AF_INET, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0))?;
+                let mut request: libc::ifreq = std::mem::zeroed();
+                request.ifr_name[..2].copy_from_slice(&b"lo".map(|letter| letter as libc::c_char));
+                request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+                checked(libc::ioctl(socket, libc::SIOCSIFFLAGS as _, &request)).map(drop)
+            });
+        }
     }
 }

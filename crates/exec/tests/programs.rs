@@ -69,7 +69,11 @@ fn a_sandbox_allows_only_its_folders_and_no_sockets() {
     assert!(!works(Program::new("cat").arg(outside.path().join("secret"))));
     assert!(!works(Program::new("touch").arg(outside.path().join("new"))));
     assert!(connect.run().unwrap().status.success());
-    assert!(!works(connect));
+    assert!(!works(connect.clone()));
+    assert!(!works(connect.private_loopback()), "a private loopback is not the machine's");
+    let own =
+        "s = net.createServer().listen(0, '127.0.0.1', () => net.connect(s.address().port, '127.0.0.1', process.exit))";
+    assert!(works(Program::new("node").args(["-e", own]).private_loopback()));
     assert!(fs::read(outside.path().join("secret")).is_ok(), "the test itself must stay unconfined");
 }
 
