@@ -8,6 +8,8 @@ mod names;
 mod openzeppelin;
 mod settings;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -185,17 +187,27 @@ impl Project {
         innermost.map_or(&self.settings, |(_, settings)| settings)
     }
 
-    /// The project with edits applied to the user's own files, and any imports that they add loaded.
+    /// The project with edits applied to the user's own files or to new ones, and any imports that they add loaded.
     pub fn with_edits(&self, edits: &[Edit]) -> Result<Self, ProjectError> {
         let mut patched = self.clone();
         for file in edits.iter().map(|edit| &edit.file).collect::<BTreeSet<_>>() {
-            let source = self.files.get(file).filter(|source| source.role != Role::Dependency);
-            let source = source.ok_or_else(|| ProjectError::NotOwn(file.clone()))?;
-            let text = apply_edits(&source.text, edits.iter().filter(|edit| edit.file == *file))?;
-            patched.files.insert(file.clone(), SourceFile::new(text.into(), source.role, source.selected));
+            let (old, role, selected) = match self.files.get(file) {
+                Some(source) if source.role != Role::Dependency => (&*source.text, source.role, source.selected),
+                None if self.may_create(file) => ("", Role::Own, true),
+                _ => return Err(ProjectError::NotOwn(file.clone())),
+            };
+            let text = apply_edits(old, edits.iter().filter(|edit| edit.file == *file))?;
+            patched.files.insert(file.clone(), SourceFile::new(text.into(), role, selected));
         }
         load::follow_imports(&mut patched)?;
         Ok(patched)
+    }
+
+    /// A new file must be plainly named, and must not hide one on disk that was not loaded.
+    fn may_create(&self, file: &str) -> bool {
+        let plain = file.ends_with(".sol") && !file.starts_with('/') && names::normalise(file) == file;
+        let hides = self.kind != Kind::Submitted && self.root.join(file).symlink_metadata().is_ok();
+        plain && !hides && discover::role_by_name(file) == Role::Own
     }
 
     /// The project with one file replaced or added.
