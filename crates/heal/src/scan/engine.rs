@@ -1,13 +1,14 @@
 //! What every engine hands back, and what they share.
 
-use std::{fmt::Display, ops::Range};
+use std::{fmt::Display, ops::Range, path::Path, time::Duration};
 
 use salve_core::{Class, Events, Finding, Lane, LaneOutcome, LaneReport, Phase, Severity, Stage};
-use salve_exec::ExecError;
+use salve_exec::{ExecError, Output, Program, Sandbox};
 use salve_solidity::model::{File, Model, Span};
+use serde::de::DeserializeOwned;
 
 /// What Slither or Mythril may use.
-pub(super) const MEMORY_LIMIT: u64 = 4 << 30;
+const MEMORY_LIMIT: u64 = 4 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Engine {
@@ -115,6 +116,11 @@ impl Fault {
         Self { outcome: LaneOutcome::Failed, detail: cause.to_string() }
     }
 
+    /// Python's last line has the cause.
+    pub(super) fn traceback(text: &str) -> Self {
+        Self::failed(one_line(text.trim().lines().last().unwrap_or("it gave no reason")))
+    }
+
     pub(super) fn timed_out(detail: impl Display) -> Self {
         Self { outcome: LaneOutcome::TimedOut, detail: detail.to_string() }
     }
@@ -124,6 +130,20 @@ impl From<ExecError> for Fault {
     fn from(error: ExecError) -> Self {
         if matches!(error, ExecError::TimedOut { .. }) { Self::timed_out(error) } else { Self::failed(error) }
     }
+}
+
+/// An outside analyser, with no network and nothing to touch but one scratch folder.
+pub(super) fn confined(program: &Path, folder: &Path, limit: Duration) -> Program {
+    let sandbox = Sandbox { read: Vec::new(), write: vec![folder.to_owned()] };
+    let program = Program::new(program).cwd(folder).env("HOME", folder).env("TMPDIR", folder);
+    program.timeout(limit).memory(MEMORY_LIMIT).sandbox(sandbox)
+}
+
+pub(super) fn report_of<T: DeserializeOwned>(output: &Output) -> Result<T, Fault> {
+    serde_json::from_slice(&output.stdout).map_err(|_| {
+        let cause = Fault::traceback(&output.stderr_text()).detail;
+        Fault::failed(format!("no report ({}): {cause}", output.status))
+    })
 }
 
 /// A finding without its place.

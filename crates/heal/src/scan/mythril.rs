@@ -8,7 +8,7 @@ use std::{
 
 use alloy_primitives::hex;
 use salve_core::{Class, Finding, Severity};
-use salve_exec::{Program, Sandbox, tools};
+use salve_exec::tools;
 use salve_solidity::{
     compile::{Artifact, Build, compile},
     model::{Contract, Model},
@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 use super::{
     ScanSettings, counted,
-    engine::{Claim, Engine, Fault, MEMORY_LIMIT, Run, one_line, reported, reported_span},
+    engine::{Claim, Engine, Fault, Run, confined, one_line, report_of, reported, reported_span},
 };
 
 /// Contracts are searched one after another, and none starts after this many times one contract's limit.
@@ -26,8 +26,12 @@ const TURNS: u32 = 8;
 /// For Mythril to load and to write its report, before it is killed.
 const GRACE: Duration = Duration::from_secs(60);
 
-/// Python runs this first. Mythril asks a web server for solc's releases while it is imported.
-const OFFLINE: &str = "import solcx\nsolcx.get_installable_solc_versions = lambda *args, **kwargs: []\n";
+/// Python runs this first. While Mythril is imported it asks a web server for solc's releases, and makes a lock in
+/// shared memory for its one process. The sandbox allows neither.
+const PRELUDE: &str = "import multiprocessing, solcx, threading
+solcx.get_installable_solc_versions = lambda *args, **kwargs: []
+multiprocessing.Lock = threading.Lock
+";
 
 pub(super) fn run(project: &Project, model: &Model, settings: &ScanSettings) -> Run {
     if settings.mythril_seconds == 0 {
@@ -72,27 +76,18 @@ fn search(
     }
     let folder = tempfile::tempdir().map_err(Fault::failed)?;
     fs::write(folder.path().join("code.hex"), hex::encode(&artifact.runtime.bytes)).map_err(Fault::failed)?;
-    fs::write(folder.path().join("sitecustomize.py"), OFFLINE).map_err(Fault::failed)?;
+    fs::write(folder.path().join("sitecustomize.py"), PRELUDE).map_err(Fault::failed)?;
 
     let started = Instant::now();
-    let output = Program::new(program)
+    let output = confined(program, folder.path(), limit + GRACE)
         .args(["analyze", "--bin-runtime", "-f", "code.hex", "--no-onchain-data", "-t", "2", "-o", "json"])
         .args(["--execution-timeout", &limit.as_secs().to_string()])
-        .cwd(folder.path())
-        .env("HOME", folder.path())
-        .env("TMPDIR", folder.path())
         .env("PYTHONPATH", folder.path())
-        .timeout(limit + GRACE)
-        .memory(MEMORY_LIMIT)
-        .sandbox(Sandbox { read: Vec::new(), write: vec![folder.path().to_owned()] })
         .run()?;
     // It exits with 0 on its own errors, and with 1 when it has found something.
-    let report: Report = serde_json::from_slice(&output.stdout)
-        .map_err(|_| Fault::failed(format!("Mythril gave no report ({})", one_line(&output.failure()))))?;
+    let report: Report = report_of(&output)?;
     if !report.success || report.error.is_some() {
-        return Err(Fault::failed(one_line(
-            report.error.unwrap_or_default().trim().lines().last().unwrap_or_default(),
-        )));
+        return Err(Fault::traceback(&report.error.unwrap_or_default()));
     }
     findings
         .extend(report.issues.into_iter().filter_map(|issue| issue.into_finding(model, contract, &build, artifact)));

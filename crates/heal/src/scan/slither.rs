@@ -1,9 +1,10 @@
 //! Slither, run in a sandbox on the syntax trees that our own compiler run gives.
 
-use std::{collections::BTreeMap, fs, path::Path, time::Duration};
+use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock, time::Duration};
 
+use regex::Regex;
 use salve_core::{Class, Finding, Severity};
-use salve_exec::{Program, Sandbox, tools};
+use salve_exec::tools;
 use salve_solidity::{
     compile::{compile_json, compiler_for, standard_input},
     model::Model,
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{
     ScanSettings,
-    engine::{Claim, Engine, Fault, MEMORY_LIMIT, Run, one_line, reported, reported_span},
+    engine::{Claim, Engine, Fault, Run, confined, one_line, report_of, reported, reported_span},
 };
 
 const EXPORT: &str = "project_export.json";
@@ -100,20 +101,13 @@ fn analyse(
 ) -> Result<Vec<Finding>, Fault> {
     let folder = tempfile::tempdir().map_err(Fault::failed)?;
     write_export(folder.path(), project, compiler, trees).map_err(Fault::failed)?;
-    let output = Program::new(program)
+    let output = confined(program, folder.path(), limit)
         .args([EXPORT, "--json", "-", "--fail-none", "--exclude-informational", "--exclude-optimization"])
-        .cwd(folder.path())
-        .env("HOME", folder.path())
-        .timeout(limit)
-        .memory(MEMORY_LIMIT)
-        .sandbox(Sandbox { read: Vec::new(), write: vec![folder.path().to_owned()] })
         .run()?;
     // A crash may print nothing at all, and a clean run has no `detectors`.
-    let report: Report = serde_json::from_slice(&output.stdout)
-        .map_err(|_| Fault::failed(format!("Slither gave no report ({})", one_line(&output.failure()))))?;
+    let report: Report = report_of(&output)?;
     if !report.success || !output.status.success() {
-        let error = report.error.unwrap_or_else(|| output.failure());
-        return Err(Fault::failed(one_line(error.trim().lines().last().unwrap_or_default())));
+        return Err(Fault::traceback(&report.error.unwrap_or_else(|| output.failure())));
     }
     Ok(report.results.detectors.into_iter().filter_map(|alarm| alarm.into_finding(model)).collect())
 }
@@ -200,9 +194,15 @@ impl Alarm {
             ("High" | "Medium", _) => Severity::Medium,
             _ => Severity::Low,
         };
-        let (rule, message) = (format!("slither/{}", self.check), one_line(&self.description));
+        let (rule, message) = (format!("slither/{}", self.check), headline(&self.description));
         Some(Claim { engine: Engine::Slither, class, rule, severity, message }.at(model, span))
     }
+}
+
+/// The first line of a description, without the `(File.sol#8-12)` after each name.
+fn headline(description: &str) -> String {
+    static PLACE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" ?\([^()]*#\d[\d-]*\)").expect("it is valid"));
+    one_line(PLACE.replace_all(description.lines().next().unwrap_or_default(), "").trim_end_matches([':', ' ']))
 }
 
 /// `None` for checks of style, and for those that say nothing of a bug by themselves.
