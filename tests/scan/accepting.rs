@@ -6,9 +6,13 @@ const CALL: &str = "        (bool sent, )";
 
 #[test]
 fn a_comment_with_a_reason_hides_one_finding() {
-    let above_the_line = BANK.replace(CALL, &format!("        // salve-ignore reentrancy: only our relay calls\n\n{CALL}"));
+    let above_the_line =
+        BANK.replace(CALL, &format!("        // salve-ignore reentrancy: only our relay calls\n\n{CALL}"));
     let after_it = BANK.replace("(\"\");", "(\"\"); /* salve-ignore logic, reentrancy: only our relay calls */");
-    let above_the_function = BANK.replace("    function withdraw", "    // salve-ignore reentrancy: only our relay calls\n    function withdraw");
+    let above_the_function = BANK.replace(
+        "    function withdraw",
+        "    // salve-ignore reentrancy: only our relay calls\n    function withdraw",
+    );
     for text in [above_the_line, after_it, above_the_function] {
         let scratch = Scratch::with(&[("Bank.sol", &text.replace('\n', "\r\n"))]);
         let ran = scan(&scratch, &[]);
@@ -72,7 +76,9 @@ fn a_users_rule_matches_code_and_not_comments() {
     assert_eq!((ran.code, serious(&ran.json())), (1, vec!["Notes.sol:6 logic".to_owned()]));
     assert_eq!(ran.json()["findings"][0]["function"], "write");
 
-    for (from, to, cause) in [("'note\\[", "'note(", "unclosed group"), ("no-notes", "no notes", "letters"), ("message", "text", "text")] {
+    for (from, to, cause) in
+        [("'note\\[", "'note(", "unclosed group"), ("no-notes", "no notes", "letters"), ("message", "text", "text")]
+    {
         scratch.write("salve.toml", rule.replace(from, to));
         let ran = scan(&scratch, &[]);
         assert!(ran.code == 2 && ran.stderr.contains(cause) && ran.stderr.contains("salve.toml"), "{ran:?}");

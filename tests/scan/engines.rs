@@ -114,10 +114,9 @@ fn reviewed(scratch: &Scratch, status: StatusCode, answer: &Value) -> (Ran, Vec<
 
 #[test]
 fn a_model_must_quote_real_code_and_stays_unsure_alone() {
-    let scratch = Scratch::with(&[("Bank.sol", &BANK.replace("require(sent);", "require(sent); // selfdestruct(owner)"))]);
-    let says = |class: &str, line: u32, code: &str| {
-        json!({"class": class, "severity": "high", "line": line, "code": code, "explanation": "because"})
-    };
+    let scratch =
+        Scratch::with(&[("Bank.sol", &BANK.replace("require(sent);", "require(sent); // selfdestruct(owner)"))]);
+    let says = |class: &str, line: u32, code: &str| json!({"class": class, "severity": "high", "line": line, "code": code, "explanation": "because"});
     let answer = json!({"findings": [
         says("reentrancy", 11, "credit[msg.sender] = 0;"),
         says("logic", 7, "credit[msg.sender] += msg.value"),

@@ -59,5 +59,7 @@ fn list<'a>(report: &'a Value, key: &str) -> &'a [Value] {
 /// Each high or medium finding as `file:line class`.
 fn serious(report: &Value) -> Vec<String> {
     let findings = list(report, "findings").iter().filter(|it| it["severity"] == "high" || it["severity"] == "medium");
-    findings.map(|it| format!("{}:{} {}", it["file"].as_str().unwrap(), it["line"], it["class"].as_str().unwrap())).collect()
+    findings
+        .map(|it| format!("{}:{} {}", it["file"].as_str().unwrap(), it["line"], it["class"].as_str().unwrap()))
+        .collect()
 }

@@ -6,7 +6,8 @@ use super::*;
 
 #[test]
 fn line_ends_marks_and_other_alphabets_move_no_finding() {
-    let saved = format!("\u{feff}{}", BANK.replacen("\n\n", "\n// → größe ←\n", 1).replace('\n', "\r\n").replace("    ", "\t"));
+    let saved =
+        format!("\u{feff}{}", BANK.replacen("\n\n", "\n// → größe ←\n", 1).replace('\n', "\r\n").replace("    ", "\t"));
     let scratch = Scratch::with(&[("my contracts [é]/Bank.sol", &saved)]);
     let report = scan(&scratch, &["."]).json();
     assert_eq!(serious(&report), ["my contracts [é]/Bank.sol:9 reentrancy"]);
@@ -27,8 +28,14 @@ fn dependencies_tests_and_scripts_are_read_but_not_reported() {
     let payer = "pragma solidity ^0.8.20;
         library Pay { function out(address to, uint256 sum) internal { (bool ok, ) = to.call{value: sum}(''); require(ok); } }";
     let user = BANK
-        .replace("\n\ncontract", "\nimport {Pay} from 'kit/Pay.sol'; import {Bank as Other} from 'kit/Bank.sol';\ncontract")
-        .replace("(bool sent, ) = msg.sender.call{value: credit[msg.sender]}(\"\");", "Pay.out(msg.sender, credit[msg.sender]);")
+        .replace(
+            "\n\ncontract",
+            "\nimport {Pay} from 'kit/Pay.sol'; import {Bank as Other} from 'kit/Bank.sol';\ncontract",
+        )
+        .replace(
+            "(bool sent, ) = msg.sender.call{value: credit[msg.sender]}(\"\");",
+            "Pay.out(msg.sender, credit[msg.sender]);",
+        )
         .replace("require(sent);", "");
     let scratch = Scratch::with(&[
         ("foundry.toml", "[profile.default]\nremappings = ['kit/=lib/toolkit/code/']\n"),

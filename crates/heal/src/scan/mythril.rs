@@ -9,6 +9,7 @@ use std::{
 use alloy_primitives::hex;
 use salve_core::{Class, Finding, Severity};
 use salve_exec::tools;
+use salve_harness::fuzz::instructions;
 use salve_solidity::{
     compile::{Artifact, Build, compile},
     model::{Contract, Model},
@@ -26,11 +27,11 @@ const TURNS: u32 = 8;
 /// For Mythril to load and to write its report, before it is killed.
 const GRACE: Duration = Duration::from_secs(60);
 
-/// Python runs this first. While Mythril is imported it asks a web server for solc's releases, and makes a lock in
+/// Python runs this first. While Mythril is imported it asks a web server for solc's releases, and makes locks in
 /// shared memory for its one process. The sandbox allows neither.
 const PRELUDE: &str = "import multiprocessing, solcx, threading
 solcx.get_installable_solc_versions = lambda *args, **kwargs: []
-multiprocessing.Lock = threading.Lock
+multiprocessing.Lock = multiprocessing.context.BaseContext.Lock = lambda *args: threading.Lock()
 ";
 
 pub(super) fn run(project: &Project, model: &Model, settings: &ScanSettings) -> Run {
@@ -134,19 +135,14 @@ impl Issue {
             _ => return None,
         };
         // Code of the compiler's own, or of a dependency, is not the user's to fix.
-        let (source, bytes) = source_at(artifact, self.address)?;
-        let span = reported_span(model, build.sources.get(source)?, bytes)?;
+        let instruction = instructions(&artifact.runtime).into_iter().find(|it| it.pc == self.address)?;
+        let span = reported_span(model, build.sources.get(instruction.source?)?, instruction.range)?;
         let span = if span == contract.span { contract.name_span } else { span };
-        let severity = self.severity.to_lowercase().parse().unwrap_or(Severity::Low);
+        // On runtime code it assumes any storage at all, so it calls even an honest withdrawal "high".
+        let severity = if self.severity == "Low" { Severity::Low } else { Severity::Medium };
         let message = one_line(&format!("{}: {}", self.title, self.description.lines().next().unwrap_or_default()));
         let claim =
             Claim { engine: Engine::Mythril, class, rule: format!("mythril/SWC-{}", self.swc), severity, message };
         Some(claim.at(model, span))
     }
-}
-
-/// The source id and the bytes from which the instruction at an offset was compiled.
-fn source_at(artifact: &Artifact, offset: usize) -> Option<(usize, std::ops::Range<usize>)> {
-    let _ = (artifact, offset);
-    None
 }
