@@ -17,3 +17,6 @@ pub use describe::describe;
 pub use generate::{Generator, sign};
 pub use shrink::shrink;
 pub use trigger::{Allowed, ExtraWrite, Run, Trigger};
+
+#[cfg(test)]
+mod tests;
