@@ -196,6 +196,9 @@ impl Evm {
 
     /// Records [`Trace::path`] and [`Trace::comparisons`] for the code at this address, and for no other.
     pub fn cover(&mut self, code: Address) {
+        if self.instruments.iter().any(|instruments| instruments.covered && instruments.code == code) {
+            return;
+        }
         Arc::make_mut(&mut self.instruments).iter_mut().for_each(|instruments| instruments.covered = false);
         self.instruments_of(code).covered = true;
     }

@@ -154,8 +154,8 @@ impl Host for Machine<'_> {
         to: Address,
         _: bool,
     ) -> Result<StateLoad<SelfDestructResult>, LoadError> {
-        let (heir, cold) = self.state.touch(to);
-        let target_exists = !heir.info.is_empty();
+        let heir = self.load_account_info_skip_cold_load(to, false, false)?;
+        let (target_exists, cold) = (!heir.is_empty, heir.is_cold);
         let transaction = self.state.transaction;
         let account = self.state.account(from);
         let (value, is_new) = (account.info.balance, account.created == Some(transaction));

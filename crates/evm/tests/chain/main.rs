@@ -70,7 +70,8 @@ fn a_plain_account_is_a_wallet_for_one_transaction() {
 #[test]
 fn a_trace_shows_paths_comparisons_watched_operands_and_preimages() {
     use opcode::{JUMPDEST, JUMPI, KECCAK256, LT, MSTORE, PUSH0, PUSH1};
-    let code = [PUSH1, 9, PUSH1, 4, LT, PUSH1, 8, JUMPI, JUMPDEST, PUSH1, 5, PUSH0, MSTORE, PUSH1, 64, PUSH0, KECCAK256];
+    let code =
+        [PUSH1, 9, PUSH1, 4, LT, PUSH1, 8, JUMPI, JUMPDEST, PUSH1, 5, PUSH0, MSTORE, PUSH1, 64, PUSH0, KECCAK256];
     let mut evm = Evm::new();
     evm.set_code(CONTRACT, code);
     evm.cover(CONTRACT);
@@ -114,7 +115,10 @@ fn a_fork_reads_through_and_never_passes_off_a_failed_read() {
     let mut evm = Evm::fork(Arc::new(Node), Block::default());
     let copy = evm.clone();
     assert!(evm.run(&call()).succeeded());
-    assert_eq!((evm.storage(CONTRACT, U256::ZERO), copy.storage(CONTRACT, U256::ZERO)), (U256::from(42), U256::from(41)));
+    assert_eq!(
+        (evm.storage(CONTRACT, U256::ZERO), copy.storage(CONTRACT, U256::ZERO)),
+        (U256::from(42), U256::from(41))
+    );
 
     assert_eq!(evm.run(&Tx::new(SENDER, WALLET, Bytes::new())).status, Status::Unavailable);
     assert!(copy.fault().is_some());

@@ -18,8 +18,18 @@ pub(crate) enum Step {
     Log,
     /// An opcode that takes an account, the account, and where the answer goes.
     Inspect(u8, Address, u8),
-    Call { opcode: u8, to: Address, value: u8, gas: Option<u32>, result: u8 },
-    Create { salted: bool, init: Vec<Step>, result: u8 },
+    Call {
+        opcode: u8,
+        to: Address,
+        value: u8,
+        gas: Option<u32>,
+        result: u8,
+    },
+    Create {
+        salted: bool,
+        init: Vec<Step>,
+        result: u8,
+    },
     SelfDestruct(Address),
     /// An opcode that ends the frame with a word of memory.
     End(u8),

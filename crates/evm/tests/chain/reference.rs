@@ -3,12 +3,8 @@
 use alloy_primitives::{Address, Bytes, U256};
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use revm::{
-    Context, DatabaseRef, ExecuteCommitEvm, MainBuilder, MainContext,
-    bytecode::Bytecode,
-    context::TxEnv,
-    database::InMemoryDB,
-    primitives::hardfork::SpecId,
-    state::AccountInfo,
+    Context, DatabaseRef, ExecuteCommitEvm, MainBuilder, MainContext, bytecode::Bytecode, context::TxEnv,
+    database::InMemoryDB, primitives::hardfork::SpecId, state::AccountInfo,
 };
 use salve_evm::{Evm, Tx, opcode::*};
 
@@ -38,8 +34,11 @@ fn simple_step() -> impl Strategy<Value = Step> {
 }
 
 fn program() -> impl Strategy<Value = Vec<Step>> {
-    let create = (any::<bool>(), prop::collection::vec(simple_step(), 0..3))
-        .prop_map(|(salted, init)| Step::Create { salted, init, result: 5 });
+    let create = (any::<bool>(), prop::collection::vec(simple_step(), 0..3)).prop_map(|(salted, init)| Step::Create {
+        salted,
+        init,
+        result: 5,
+    });
     prop::collection::vec(prop_oneof![8 => simple_step(), 1 => create], 1..7)
 }
 

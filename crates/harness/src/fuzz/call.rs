@@ -103,7 +103,7 @@ impl Past {
             timestamp: evm.block.timestamp,
             block: evm.block.number,
             output: trace.output.clone(),
-            recoveries: trace.recoveries().collect(),
+            recoveries: trace.recoveries().filter(|recovery| !trace.frames[recovery.frame].undone).collect(),
         }
     }
 }

@@ -126,12 +126,16 @@ impl Narrator<'_> {
             .and_then(|error| {
                 Some(format!("{}({})", error.name, self.values(&error.abi_decode_input(&output[4..]).ok()?)))
             })
-            .or_else(|| alloy_sol_types::decode_revert_reason(output).map(|reason| format!("{reason:?}")))
+            .or_else(|| {
+                alloy_sol_types::decode_revert_reason(output)
+                    .map(|reason| format!("{:?}", reason.trim_start_matches("revert: ")))
+            })
             .unwrap_or_else(|| bytes(output))
     }
 }
 
-pub(super) fn ether(wei: U256) -> String {
+/// An amount of ether, with its unit.
+pub fn ether(wei: U256) -> String {
     if wei < U256::from(10_u64.pow(12)) {
         return format!("{wei} wei");
     }

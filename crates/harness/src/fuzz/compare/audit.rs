@@ -41,12 +41,6 @@ impl Pair {
         Ok(())
     }
 
-    fn fired(&self, turn: Turn<'_>) -> bool {
-        let input = turn.plan.input;
-        let mut run = turn.run_of(input.old, &self.old, turn.old);
-        input.triggers.iter().any(|trigger| !trigger.fired(&mut run).is_empty())
-    }
-
     /// Looks for the bug in a call that succeeded alike on both versions, and is still in their states.
     fn check_closed(&mut self, turn: Turn<'_>) -> Result<(), Fault> {
         let input = turn.plan.input;

@@ -7,6 +7,7 @@ mod episode;
 mod excuse;
 mod explore;
 mod invariants;
+mod nested;
 mod pair;
 mod plan;
 mod scenario;

@@ -200,7 +200,10 @@ impl Pair {
         if cells.iter().any(|cell| cell.old.is_some())
             && (plan.layouts.known || old.accesses.iter().all(|a| used(&a.slot)))
         {
-            let mut run = turn.run_of(plan.input.old, &self.old, turn.old);
+            let (mut run, nested) = (turn.run_of(plan.input.old, &self.old, turn.old), turn.nested(&self.old));
+            for nested in nested {
+                self.adopt_explained(plan, &mut cells, Some(&mut nested.run(plan.input.old)));
+            }
             self.adopt_explained(plan, &mut cells, Some(&mut run));
         }
         if cells.is_empty() {
@@ -211,7 +214,7 @@ impl Pair {
             |change: &Change| new.changes.iter().any(|c| (c.before, c.after) == (change.before, change.after));
         let surely = cells.iter().any(is_doubtful) || !plan.layouts.moved && !old.changes.iter().all(also_made);
         let may_show = cells.iter().any(|cell| cell.old.is_some());
-        let all = may_show && (surely || self.thorough || self.sweeps < CASUAL_SWEEPS);
+        let all = may_show && (surely || self.thorough || self.sweeps < CASUAL_SWEEPS || self.fired(turn));
         self.sweeps = self.sweeps.saturating_add(all.into());
         let arguments = plan.setting.interface.leaves(&turn.call.data);
         let keys: Vec<U256> = (cells.iter().flat_map(|cell| cell.write.keys.iter().copied()))

@@ -17,7 +17,7 @@ pub(super) fn sweep<'a>(plan: &Plan<'_>, views: impl Iterator<Item = &'a Entry>,
     let accounts: Vec<U256> = plan.accounts.iter().copied().map(word_of).collect();
     let candidates = |kind: Kind| -> Vec<U256> {
         let is_account = |key: &U256| accounts.contains(key) || (129..=160).contains(&key.bit_len());
-        let named = keys.iter().copied().filter(|key| kind.holds(*key) && is_account(key) == (kind == Kind::Address));
+        let named = keys.iter().copied().filter(|key| kind.holds(*key) && (kind == Kind::Address || !is_account(key)));
         let usual: Vec<U256> = match kind {
             Kind::Address => accounts.clone(),
             Kind::Word(_) => [U256::ZERO].iter().chain(&plan.setting.dictionary.words).copied().collect(),

@@ -209,6 +209,7 @@ impl<'w> Generator<'w> {
         let entry = self.setting.interface.index_of(&call.data);
         // Waiting ends sales and auctions for good, so it comes mostly once a sequence has had time to use them.
         let may_wait = self.dice.percent(10 + 4 * self.memory.history.len());
+        evm.cover(self.world.implementation_in(evm));
         let mark = evm.mark();
         let mut failures = Vec::new();
         loop {

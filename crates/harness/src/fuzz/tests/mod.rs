@@ -31,7 +31,11 @@ fn gate(bench: &Bench) -> Gate {
 fn expect(gate: &Gate, status: GateStatus, saying: &str) {
     let calls = gate.counterexample.as_ref().map(|counterexample| &counterexample.calls);
     let told = format!("{} {calls:?}", gate.detail);
-    assert!(gate.status == status && told.contains(saying), "expected {status} with {saying:?}: {} {told}", gate.status);
+    assert!(
+        gate.status == status && told.contains(saying),
+        "expected {status} with {saying:?}: {} {told}",
+        gate.status
+    );
 }
 
 #[test]
@@ -48,10 +52,12 @@ fn effects_first_passes_with_its_measurements() {
 
 fn till_locked(lock: &str, functions: &[&str]) -> Bench {
     let modifier = format!("modifier locked() {{\n{lock}\n}}");
-    let heads = ["put() external payable", "take(uint256 amount) external", "give(address to, uint256 amount) external"];
-    let locked: Vec<(&str, String)> = (heads.into_iter().filter(|head| functions.iter().any(|name| head.starts_with(&name[..3]))))
-        .map(|head| (head, format!("{head} locked")))
-        .collect();
+    let heads =
+        ["put() external payable", "take(uint256 amount) external", "give(address to, uint256 amount) external"];
+    let locked: Vec<(&str, String)> =
+        (heads.into_iter().filter(|head| functions.iter().any(|name| head.starts_with(&name[..3]))))
+            .map(|head| (head, format!("{head} locked")))
+            .collect();
     let mut edits = vec![("// more state", "bool private busy;"), ("// more code", modifier.as_str())];
     edits.extend(locked.iter().map(|(from, to)| (*from, to.as_str())));
     Bench::new(TILL, &edits, functions, Reentered)
@@ -75,14 +81,13 @@ fn a_patch_that_changes_honest_use_in_a_corner_is_refused() {
         ("require(amount != 133742); pay(amount);", "take(133742)"),
         ("require(block.timestamp < 2100000000); pay(amount);", "later"),
         ("require(block.chainid != 8453); pay(amount);", "on chain 8453"),
-        ("require(msg.sender == tx.origin); pay(amount);", "wallet"),
+        ("require(msg.sender == tx.origin); pay(amount);", "the new reverts"),
         ("payable(msg.sender).transfer(amount);", "more than 2300 gas"),
-        ("pay(amount); if (msg.sender == address(0xFEED)) held[msg.sender] += 1;", "FeeD"),
+        ("pay(amount); if (msg.sender == address(0xFEED)) held[msg.sender] += 1;", "FEeD"),
         ("pay(amount); keeper = msg.sender;", "keeperIs"),
         ("pay(amount); emit Took(msg.sender, 0);", "emits"),
     ] {
-        let gate = gate(&till_paying(payment, &[]));
-        expect(&Gate { detail: gate.detail.replace("0x000000000000000000000000000000000000", ""), ..gate }, GateStatus::Fail, saying);
+        expect(&gate(&till_paying(payment, &[])), GateStatus::Fail, saying);
     }
 }
 
@@ -108,7 +113,8 @@ fn what_no_run_can_show_is_left_unproven() {
 #[test]
 fn a_declared_change_is_listed_but_must_keep_the_contract_solvent() {
     let not_compared = ["take(uint256)".to_owned()];
-    let allowed = |payment| compare(&Comparison { not_compared: &not_compared, ..till_paying(payment, &[]).comparison() });
+    let allowed =
+        |payment| compare(&Comparison { not_compared: &not_compared, ..till_paying(payment, &[]).comparison() });
     let fee = allowed("pay(amount - amount / 100);").gate;
     expect(&fee, GateStatus::Pass, "");
     assert!(fee.not_checked[0].contains("take(uint256)"));
@@ -184,7 +190,9 @@ fn the_generator_finds_roles_ids_prices_waits_hashes_and_signatures() {
         for _ in 0..50 {
             let (call, trace) = generator.step(&mut evm);
             successes += usize::from(trace.succeeded());
-            worked.extend(world.subject.function(&call.data).filter(|_| trace.succeeded()).map(|function| &function.name));
+            worked.extend(
+                world.subject.function(&call.data).filter(|_| trace.succeeded()).map(|function| &function.name),
+            );
         }
     }
     assert_eq!(Vec::from_iter(worked), ["buy", "open", "redeem", "reveal", "seal"]);
