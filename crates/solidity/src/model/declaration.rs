@@ -32,6 +32,8 @@ pub struct Contract {
     pub variables: Vec<VariableId>,
     /// Its own, in source order: modifiers and the constructor too.
     pub functions: Vec<FunctionId>,
+    /// The same, sorted by name.
+    pub(super) by_name: Vec<FunctionId>,
     pub structs: Vec<StructId>,
     pub enums: Vec<EnumId>,
     /// Its own events and errors.

@@ -76,7 +76,7 @@ impl Model {
             Dispatch::Super(from) => order.iter().position(|&id| id == from).map_or(&[][..], |at| &order[at + 1..]),
             _ => return function,
         };
-        self.declared_in(searched.iter().map(|&id| &self[id]))
+        (searched.iter().flat_map(|&base| self.own_functions_named(base, &named.name)))
             .find(|candidate| self.same_signature(candidate, named) && candidate.body.is_some())
             .map_or(function, |found| found.id)
     }
@@ -133,6 +133,12 @@ impl Model {
     /// A contract, then its bases from the most derived to the least.
     pub fn lineage(&self, contract: ContractId) -> impl DoubleEndedIterator<Item = &Contract> {
         self[contract].linearization.iter().map(|&id| &self[id])
+    }
+
+    fn own_functions_named<'a>(&'a self, contract: ContractId, name: &'a str) -> impl Iterator<Item = &'a Function> {
+        let sorted = &self[contract].by_name;
+        let from = sorted.partition_point(|&id| self[id].name.as_str() < name);
+        sorted[from..].iter().map(|&id| &self[id]).take_while(move |function| function.name == name)
     }
 
     fn declared_in<'a>(&'a self, contracts: impl Iterator<Item = &'a Contract>) -> impl Iterator<Item = &'a Function> {

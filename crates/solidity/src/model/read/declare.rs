@@ -164,6 +164,7 @@ impl<'a> Reader<'a> {
             derived: Vec::new(),
             variables: Vec::new(),
             functions: Vec::new(),
+            by_name: Vec::new(),
             structs: Vec::new(),
             enums: Vec::new(),
             signals: Vec::new(),
@@ -180,6 +181,9 @@ impl<'a> Reader<'a> {
             self.item(item, pending);
         }
         self.contract = None;
+        let mut by_name = self.model[id].functions.clone();
+        by_name.sort_by_key(|&function| &self.model[function].name);
+        self.model.contracts[id.index()].by_name = by_name;
     }
 
     /// The first `{` from this offset on that is in no comment.

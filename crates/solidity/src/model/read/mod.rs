@@ -15,14 +15,14 @@ mod types;
 mod versions;
 mod yul;
 
-use std::{panic, thread};
+use std::{cell::RefCell, panic, thread};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use salve_core::Skipped;
 use solar_parse::{ast, interface::Ident};
 
 use self::{
-    names::{Attachment, Locals, Scope},
+    names::{Attachment, Locals, Scope, Symbols},
     parse::{Parsed, Parser},
 };
 use super::{ContractId, FileId, FunctionId, Model, Span, Type};
@@ -99,6 +99,7 @@ struct Reader<'a> {
     contract_scopes: Vec<Scope<'a>>,
     /// Every name that some file declares at its top level, so that a builtin's name costs no search.
     top_level_names: FxHashSet<&'a str>,
+    top_level_cache: RefCell<FxHashMap<(FileId, &'a str), Symbols>>,
     /// `using ... for T global`, by `T`.
     global_attachments: FxHashMap<Type, Vec<Attachment<'a>>>,
 
@@ -119,6 +120,7 @@ impl<'a> Reader<'a> {
             file_scopes: Vec::new(),
             contract_scopes: Vec::new(),
             top_level_names: Default::default(),
+            top_level_cache: RefCell::default(),
             global_attachments: FxHashMap::default(),
             file: FileId(0),
             contract: None,

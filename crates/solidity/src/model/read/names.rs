@@ -135,10 +135,12 @@ impl<'a> Reader<'a> {
     }
 
     fn top_level(&self, file: FileId, name: &str) -> Symbols {
+        let Some(&name) = self.top_level_names.get(name) else { return Symbols::new() };
+        self.top_level_cache.borrow_mut().entry((file, name)).or_insert_with(|| self.search_imports(file, name)).clone()
+    }
+
+    fn search_imports(&self, file: FileId, name: &'a str) -> Symbols {
         let mut found = Symbols::new();
-        if !self.top_level_names.contains(name) {
-            return found;
-        }
         let mut waiting: SmallVec<[_; 8]> = smallvec![(file, name)];
         let mut seen = FxHashSet::default();
         while let Some((file, name)) = waiting.pop() {
@@ -148,8 +150,8 @@ impl<'a> Reader<'a> {
                 break;
             }
             let included = scope.includes.iter().rev().map(|&included| (included, name));
-            let aliased: &[(FileId, &str)] = scope.aliases.get(name).map_or(&[], Vec::as_slice);
-            waiting.extend(included.chain(aliased.iter().copied()).filter(|&next| seen.insert(next)));
+            let aliased = scope.aliases.get(name).into_iter().flatten().copied();
+            waiting.extend(included.chain(aliased).filter(|&next| seen.insert(next)));
         }
         found
     }
