@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{
-    Call, Callee, Contract, ContractId, ContractKind, Dispatch, ExprKind, Function, FunctionId, FunctionKind,
+    Call, Callee, Contract, ContractId, ContractKind, Dispatch, Env, ExprKind, Function, FunctionId, FunctionKind,
     Invocation, Invoked, Model, Variable, VariableKind, Visibility,
 };
 
@@ -67,18 +67,26 @@ impl Model {
 
     /// What a function or modifier stands for when `contract` is the most derived contract.
     pub fn dispatch(&self, contract: ContractId, function: FunctionId, dispatch: Dispatch) -> FunctionId {
-        let named = &self[function];
         let order = self[contract].linearization.as_slice();
-        let overridable =
-            named.visibility != Visibility::Private && named.contract.is_some_and(|owner| order.contains(&owner));
         let searched = match dispatch {
-            Dispatch::Virtual if overridable => order,
+            Dispatch::Virtual if self.is_member(contract, function) => order,
             Dispatch::Super(from) => order.iter().position(|&id| id == from).map_or(&[][..], |at| &order[at + 1..]),
             _ => return function,
         };
-        (searched.iter().flat_map(|&base| self.own_functions_named(base, &named.name)))
-            .find(|candidate| self.same_signature(candidate, named) && candidate.body.is_some())
-            .map_or(function, |found| found.id)
+        self.implementation(searched, function)
+    }
+
+    /// Whether `contract` inherits or declares this function, and could override it.
+    fn is_member(&self, contract: ContractId, function: FunctionId) -> bool {
+        let declared = &self[function];
+        declared.visibility != Visibility::Private && declared.contract.is_some_and(|it| self.inherits(contract, it))
+    }
+
+    /// The first function of these contracts that has this one's signature and a body; else this one.
+    fn implementation(&self, contracts: &[ContractId], function: FunctionId) -> FunctionId {
+        let named = &self[function];
+        let mut candidates = contracts.iter().flat_map(|&base| self.own_functions_named(base, &named.name));
+        candidates.find(|it| self.same_signature(it, named) && it.body.is_some()).map_or(function, |found| found.id)
     }
 
     /// The modifiers that run around a function in `contract`, outermost first, overrides applied.
@@ -103,21 +111,24 @@ impl Model {
             next += 1;
             let mut add = |id| reached.extend(seen.insert(id).then_some(id));
             self.modifiers(contract, current).for_each(|(_, modifier)| add(modifier.id));
-            self[current].walk_exprs(&mut |expr| {
-                let (function, dispatch) = match &expr.kind {
-                    ExprKind::Function { function, .. } => (*function, Dispatch::Virtual),
-                    ExprKind::Call(call) => match &call.callee {
-                        Callee::Internal { function, dispatch } => (*function, *dispatch),
-                        Callee::External { receiver, function }
-                            if matches!(receiver.unconverted().kind, ExprKind::Env(super::Env::This)) =>
-                        {
-                            (*function, Dispatch::Virtual)
-                        }
-                        _ => return,
-                    },
-                    _ => return,
-                };
-                add(self.dispatch(contract, function, dispatch));
+            self[current].walk_exprs(&mut |expr| match &expr.kind {
+                // A value does not say whether it was `f`, `Base.f` or `super.f`, so each may run.
+                ExprKind::Function { function, .. } => {
+                    add(*function);
+                    for &base in self[contract].linearization.iter().filter(|_| self.is_member(contract, *function)) {
+                        add(self.dispatch(base, *function, Dispatch::Virtual));
+                    }
+                }
+                ExprKind::Call(call) => match &call.callee {
+                    Callee::Internal { function, dispatch } => add(self.dispatch(contract, *function, *dispatch)),
+                    Callee::External { receiver, function }
+                        if matches!(receiver.unconverted().kind, ExprKind::Env(Env::This)) =>
+                    {
+                        add(self.implementation(&self[contract].linearization, *function));
+                    }
+                    _ => {}
+                },
+                _ => {}
             });
         }
         reached

@@ -14,7 +14,13 @@ impl Reader<'_> {
         if let Some(&symbol) = self.lookup_expr(whole).first() {
             return self.symbol(symbol);
         }
-        if let ast::ExprKind::Ident(object) = base.kind
+        if self.is_builtin(base, "super")
+            && let Some(contract) = self.contract
+            && let Some(&symbol) = self.members(&self.model[contract].linearization[1..], name).first()
+        {
+            return self.symbol(symbol);
+        }
+        if let ast::ExprKind::Ident(object) = base.peel_parens().kind
             && let Some((env, ty)) = environment(self.name(object), name)
             && self.lookup(self.name(object)).is_empty()
         {

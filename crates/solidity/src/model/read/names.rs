@@ -174,7 +174,7 @@ impl<'a> Reader<'a> {
     }
 
     fn lookup_within(&self, expr: &ast::Expr<'_>, hops: u32) -> Symbols {
-        match &expr.kind {
+        match &expr.peel_parens().kind {
             ast::ExprKind::Ident(ident) => self.lookup(self.name(*ident)),
             ast::ExprKind::Member(base, member) if hops > 0 => {
                 self.inside(&self.lookup_within(base, hops - 1), self.name(*member))
@@ -193,7 +193,7 @@ impl<'a> Reader<'a> {
 
     /// Whether this expression is the builtin of that name, and nothing that the user declared.
     pub(super) fn is_builtin(&self, expr: &ast::Expr<'_>, builtin: &str) -> bool {
-        matches!(expr.kind, ast::ExprKind::Ident(ident) if self.name(ident) == builtin)
+        matches!(expr.peel_parens().kind, ast::ExprKind::Ident(ident) if self.name(ident) == builtin)
             && self.lookup(builtin).is_empty()
     }
 

@@ -21,6 +21,19 @@ fn calls_run_the_most_derived_body() {
 }
 
 #[test]
+fn reach_follows_function_values_and_calls_on_this() {
+    let model = read(
+        "interface Hook { function hook() external; }
+        contract Base { function step() internal virtual {} }
+        contract C is Base { function step() internal override {} function hook() external {} function idle() internal {}
+            function run() external { function() internal next = super.step; next(); Hook(address(this)).hook(); } }",
+    );
+    let reached = model.reach(contract(&model, "C"), function(&model, "C.run()").id);
+    let names: Vec<_> = reached.into_iter().map(|id| label(&model, id)).collect();
+    assert_eq!(names, ["C.run()", "Base.step()", "C.step()", "C.hook()"]);
+}
+
+#[test]
 fn overloads_are_told_apart_by_type_and_by_name() {
     let model = read(
         "pragma solidity ^0.8.20;
