@@ -1,19 +1,21 @@
 //! One file's text to solar's syntax tree.
 
 use std::{
+    ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
 use solar_parse::{
-    Lexer,
+    Cursor, Lexer,
     ast::{self, Arena},
     interface::{
         BytePos, Session,
         diagnostics::{Diag, DiagCtxt, Emitter},
         kw,
     },
+    lexer::token::RawTokenKind,
     token::{Delimiter, Token, TokenKind},
 };
 
@@ -118,17 +120,7 @@ impl Parser {
     }
 
     fn attempt<'a>(&'a self, path: &'a str, source: &'a SourceFile, old_names: bool) -> Result<Parsed<'a>, Fault> {
-        let text = source.text.trim_start_matches('\u{feff}');
-        let start = BytePos::from_usize(source.text.len() - text.len());
-        let mut tokens = Vec::with_capacity(text.len() / 6);
-        let mut comments = Vec::new();
-        for token in Lexer::with_start_pos(&self.session, text, start) {
-            match token.comment() {
-                Some((is_doc, ..)) => comments.push(Comment { span: token.span, is_doc }),
-                None => tokens.push(token),
-            }
-        }
-        self.check()?;
+        let (tokens, comments) = self.lex(&source.parseable())?;
         let unclosed = check_nesting(&tokens)?;
 
         let (tokens, newest_minor) = legacy::modernize(&tokens, old_names);
@@ -140,6 +132,36 @@ impl Parser {
         }
         let unit = unit.map_err(|_| (0, "it is not Solidity".to_owned()))?;
         Ok(Parsed { path, source, unit, comments, newest_minor })
+    }
+
+    /// Only the code between comments goes to the lexer, which would keep a copy of each, and would word an error
+    /// for every stray character of a file that is not Solidity.
+    fn lex(&self, text: &str) -> Result<(Vec<Token>, Vec<Comment>), Fault> {
+        let mut tokens = Vec::with_capacity(text.len() / 8);
+        let mut comments = Vec::new();
+        let mut lex = |code: Range<usize>| {
+            tokens.extend(Lexer::with_start_pos(&self.session, &text[code.clone()], BytePos::from_usize(code.start)));
+        };
+        let mut code_start = 0;
+        for (start, token) in Cursor::new(text).with_position() {
+            let is_doc = match token.kind {
+                RawTokenKind::LineComment { is_doc } | RawTokenKind::BlockComment { is_doc, terminated: true } => {
+                    is_doc
+                }
+                RawTokenKind::Unknown => {
+                    let stray = text[start..].chars().next().unwrap_or_default();
+                    return Err((start, format!("the character {stray:?} is allowed only in comments and strings")));
+                }
+                _ => continue,
+            };
+            lex(code_start..start);
+            code_start = start + token.len as usize;
+            let span = ast::Span::new(BytePos::from_usize(start), BytePos::from_usize(code_start));
+            comments.push(Comment { span, is_doc });
+        }
+        lex(code_start..text.len());
+        self.check()?;
+        Ok((tokens, comments))
     }
 
     fn check(&self) -> Result<(), Fault> {
