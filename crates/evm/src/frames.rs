@@ -4,7 +4,7 @@ use alloy_primitives::{Address, B256, Bytes, KECCAK256_EMPTY, U256};
 use revm::{
     bytecode::Bytecode,
     interpreter::Host,
-    precompile::{PrecompileStatus, Precompiles},
+    precompile::{Precompile, PrecompileStatus, Precompiles},
 };
 
 use crate::{Evm, Frame, FrameKind, Status, Trace, Tx, host::Machine, state::analyse, step::with_pool, wallet};
@@ -233,8 +233,12 @@ impl Machine<'_> {
     }
 }
 
+pub(crate) fn precompile_at(address: Address) -> Option<&'static Precompile> {
+    if address.starts_with(&[0; 16]) { Precompiles::osaka().get(&address) } else { None }
+}
+
 fn run_precompile(message: &Message) -> Option<Ending> {
-    let precompile = Precompiles::osaka().get(&message.code)?;
+    let precompile = precompile_at(message.code)?;
     Some(match precompile.execute(&message.input, message.gas, 0) {
         Ok(output) if output.status == PrecompileStatus::Success && output.gas_used <= message.gas => {
             Ending { status: Status::Success, output: output.bytes, gas_left: message.gas - output.gas_used, refund: 0 }

@@ -6,14 +6,13 @@ use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use revm::{
     context_interface::{cfg::GasParams, host::LoadError, journaled_state::AccountInfoLoad},
     interpreter::{Host, SStoreResult, SelfDestructResult, StateLoad},
-    precompile::Precompiles,
     primitives::hardfork::SpecId,
 };
 
 use crate::{
     Access, Block, FrameKind, Log, Status, Trace, Tx,
     chain::Instruments,
-    frames::{Ending, Message},
+    frames::{Ending, Message, precompile_at},
     state::State,
     step::Pool,
 };
@@ -208,7 +207,7 @@ impl Host for Machine<'_> {
     ) -> Result<AccountInfoLoad<'_>, LoadError> {
         let coinbase = self.block.coinbase;
         let (account, untouched) = self.state.touch(address);
-        let is_cold = untouched && address != coinbase && !Precompiles::osaka().contains(&address);
+        let is_cold = untouched && address != coinbase && precompile_at(address).is_none();
         Ok(AccountInfoLoad { is_cold, is_empty: account.info.is_empty(), account: Cow::Borrowed(&account.info) })
     }
 }

@@ -23,6 +23,18 @@ impl Remote {
     }
 }
 
+/// An address as whole words, which hash and compare in a few instructions where its bytes take calls.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key(u64, u64, u64);
+
+impl Key {
+    #[inline(always)]
+    fn of(address: Address) -> Self {
+        let word = |at: usize| u64::from_ne_bytes(std::array::from_fn(|byte| address.0[at + byte]));
+        Self(word(0), word(8), word(12))
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Account {
     pub(crate) info: AccountInfo,
@@ -55,9 +67,9 @@ enum Undo {
 
 #[derive(Clone, Default)]
 pub(crate) struct State {
-    accounts: FxHashMap<Address, Account>,
-    storage: FxHashMap<(Address, U256), Cell>,
-    transient: FxHashMap<(Address, U256), U256>,
+    accounts: FxHashMap<Key, Account>,
+    storage: FxHashMap<(Key, U256), Cell>,
+    transient: FxHashMap<(Key, U256), U256>,
     journal: Vec<Undo>,
     pub(crate) remote: Option<Arc<Remote>>,
     /// Counts transactions from 1, and is never rolled back.
@@ -78,9 +90,9 @@ fn fetch_account(remote: Option<&Remote>, address: Address) -> Account {
     Account { info: AccountInfo::new(data.balance, data.nonce, code_hash, code), touched: 0, created: None }
 }
 
-fn fetch_slot(remote: Option<&Remote>, accounts: &FxHashMap<Address, Account>, address: Address, slot: U256) -> U256 {
+fn fetch_slot(remote: Option<&Remote>, accounts: &FxHashMap<Key, Account>, address: Address, slot: U256) -> U256 {
     remote
-        .filter(|_| accounts.get(&address).is_none_or(|account| account.created.is_none()))
+        .filter(|_| accounts.get(&Key::of(address)).is_none_or(|account| account.created.is_none()))
         .map_or(U256::ZERO, |remote| remote.read(|backing| backing.storage(address, slot)))
 }
 
@@ -91,14 +103,14 @@ impl State {
     }
 
     pub(crate) fn peek<T>(&self, address: Address, read: impl FnOnce(&AccountInfo) -> T) -> T {
-        match self.accounts.get(&address) {
+        match self.accounts.get(&Key::of(address)) {
             Some(account) => read(&account.info),
             None => read(&fetch_account(self.remote.as_deref(), address).info),
         }
     }
 
     pub(crate) fn peek_slot(&self, address: Address, slot: U256) -> U256 {
-        match self.storage.get(&(address, slot)) {
+        match self.storage.get(&(Key::of(address), slot)) {
             Some(cell) => cell.value,
             None => fetch_slot(self.remote.as_deref(), &self.accounts, address, slot),
         }
@@ -107,17 +119,18 @@ impl State {
     pub(crate) fn slots(&self, address: Address) -> impl Iterator<Item = (U256, U256)> {
         self.storage
             .iter()
-            .filter(move |((owner, _), _)| *owner == address)
+            .filter(move |((owner, _), _)| *owner == Key::of(address))
             .map(|((_, slot), cell)| (*slot, cell.value))
     }
 
     pub(crate) fn account(&mut self, address: Address) -> &mut Account {
-        self.accounts.entry(address).or_insert_with(|| fetch_account(self.remote.as_deref(), address))
+        self.accounts.entry(Key::of(address)).or_insert_with(|| fetch_account(self.remote.as_deref(), address))
     }
 
     /// The account, and whether it was cold.
     pub(crate) fn touch(&mut self, address: Address) -> (&Account, bool) {
-        let account = self.accounts.entry(address).or_insert_with(|| fetch_account(self.remote.as_deref(), address));
+        let account =
+            self.accounts.entry(Key::of(address)).or_insert_with(|| fetch_account(self.remote.as_deref(), address));
         let cold = account.touched != self.transaction;
         if cold {
             account.touched = self.transaction;
@@ -128,7 +141,7 @@ impl State {
 
     /// The slot as it was, and whether it was cold. With `write`, it then holds that.
     pub(crate) fn touch_slot(&mut self, address: Address, slot: U256, write: Option<U256>) -> (Cell, bool) {
-        let cell = self.storage.entry((address, slot)).or_insert_with(|| {
+        let cell = self.storage.entry((Key::of(address), slot)).or_insert_with(|| {
             let value = fetch_slot(self.remote.as_deref(), &self.accounts, address, slot);
             Cell { value, original: value, seen: 0, warm: false }
         });
@@ -148,11 +161,11 @@ impl State {
     }
 
     pub(crate) fn transient(&self, address: Address, slot: U256) -> U256 {
-        self.transient.get(&(address, slot)).copied().unwrap_or_default()
+        self.transient.get(&(Key::of(address), slot)).copied().unwrap_or_default()
     }
 
     pub(crate) fn set_transient(&mut self, address: Address, slot: U256, value: U256) {
-        let before = self.transient.insert((address, slot), value).unwrap_or_default();
+        let before = self.transient.insert((Key::of(address), slot), value).unwrap_or_default();
         self.journal.push(Undo::Transient(address, slot, before));
     }
 
@@ -213,13 +226,13 @@ impl State {
                 Undo::Created(address, created) => self.account(address).created = created,
                 Undo::WarmAccount(address) => self.account(address).touched = 0,
                 Undo::Storage(address, slot, value) => {
-                    self.storage.entry((address, slot)).and_modify(|cell| cell.value = value);
+                    self.storage.entry((Key::of(address), slot)).and_modify(|cell| cell.value = value);
                 }
                 Undo::WarmSlot(address, slot) => {
-                    self.storage.entry((address, slot)).and_modify(|cell| cell.warm = false);
+                    self.storage.entry((Key::of(address), slot)).and_modify(|cell| cell.warm = false);
                 }
                 Undo::Transient(address, slot, value) => {
-                    self.transient.insert((address, slot), value);
+                    self.transient.insert((Key::of(address), slot), value);
                 }
             }
         }

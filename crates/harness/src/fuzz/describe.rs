@@ -43,7 +43,12 @@ impl Narrator<'_> {
             Callback::Exhaust => notes.push(format!("{wallet} uses all its gas when called")),
             Callback::Reenter(reentry) => {
                 let times = if reentry.times > 1 { format!(", {} times", reentry.times) } else { String::new() };
-                notes.push(format!("{wallet} re-enters with {}{times}", self.invocation(reentry.to, &reentry.data)));
+                let paying =
+                    if reentry.value.is_zero() { String::new() } else { format!(" and {}", ether(reentry.value)) };
+                notes.push(format!(
+                    "{wallet} re-enters with {}{paying}{times}",
+                    self.invocation(reentry.to, &reentry.data)
+                ));
             }
         }
         CallStep {

@@ -9,7 +9,7 @@ use salve_solidity::compile::{Build, Code};
 
 use super::{Instruction, flow::Flow, instructions};
 
-const BRANCHING_WORDS: [&str; 7] = ["if", "for", "while", "do", "try", "switch", "case"];
+const BRANCHING_WORDS: [&str; 9] = ["if", "require", "assert", "for", "while", "do", "try", "switch", "case"];
 
 /// What a patch added or changed in one file.
 #[derive(Clone, Debug)]

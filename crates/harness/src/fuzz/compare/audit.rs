@@ -7,11 +7,8 @@ use salve_evm::Evm;
 use super::{
     pair::{Fault, Pair, Ruling, Turn},
     plan::Plan,
-    storage::Cell,
 };
 use crate::fuzz::{Call, RELAYER, abi::Entry};
-
-const MAX_CONSTANTS_TRIED: usize = 12;
 
 impl Pair {
     /// Judges a call and, if it is kept, checks the properties and, with `closely`, that the bug is gone from it.
@@ -79,39 +76,6 @@ impl Pair {
             return Err(Fault { view: None, old: old.to_owned(), new });
         }
         Ok(never_held)
-    }
-
-    /// Whether the call would do something else if a count that only the new code keeps had gone further than any
-    /// run takes it. Such a patch may do harm on its thousandth call.
-    pub(super) fn late_effect(&mut self, plan: &Plan<'_>, call: &Call) -> Option<String> {
-        let is_clock = |value: U256| value.bit_len() <= 32 && value >= U256::from(plan.input.old.evm.block.number);
-        let counts = |cell: &&Cell| !cell.write.before.is_zero() && !cell.in_array && !is_clock(cell.write.new);
-        let is_added = |cell: &&Cell| cell.old.is_none() || cell.new.read(&self.old, plan.target).is_zero();
-        let cell = self.added.iter().filter(is_added).rfind(counts).filter(|_| plan.layouts.known)?;
-
-        let mark = self.new.mark();
-        let usual = call.run(&mut self.new);
-        self.new.rollback(mark);
-        let bits = cell.new.bits.min(128) - 2;
-        let stated = plan.setting.dictionary.fresh.iter().filter(|value| (2..bits).contains(&value.bit_len()));
-        let mut values = (stated.take(MAX_CONSTANTS_TRIED).flat_map(|value| [*value - U256::ONE, *value]))
-            .chain([U256::ONE << bits])
-            .filter(|value| usual.succeeded() && *value > cell.write.new);
-        let value = values.find(|value| {
-            cell.new.write(&mut self.new, plan.target, *value);
-            let late = call.run(&mut self.new);
-            self.new.rollback(mark);
-            let books = |trace: &salve_evm::Trace| {
-                let own = |change: &&salve_evm::Change| self.added.iter().any(|cell| cell.new.slot == change.slot);
-                trace.changes.iter().filter(|change| !own(change)).copied().collect::<Vec<_>>()
-            };
-            !late.succeeded() || plan.lens.difference(&usual, &late).is_some() || books(&usual) != books(&late)
-        })?;
-        let name = cell.write.variable.as_ref().map_or("a count".to_owned(), |name| format!("`{name}`"));
-        let function = &plan.setting.interface.entry_of(&call.data).signature;
-        Some(format!(
-            "{function} acts otherwise once {name}, which the patch adds, reaches {value}, and no run got that far"
-        ))
     }
 }
 

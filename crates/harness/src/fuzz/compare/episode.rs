@@ -241,10 +241,12 @@ impl Episode<'_> {
             self.keep_moment(&old, &new);
         }
 
+        let is_sampled =
+            self.plan.entry_of(call).is_some_and(|entry| self.plan.changed[entry]) && self.generator.dice.percent(4);
         let turn = Turn { plan: self.plan, call, history: self.generator.history(), old: &old, new: &new };
         let was_reentered = matches!(call.callback, Callback::Reenter(_))
             && new.trace.reentries(self.plan.target).any(|frame| !frame.undone);
-        let heard = self.pair.hear(turn, is_novel || was_reentered);
+        let heard = self.pair.hear(turn, is_novel || was_reentered || is_sampled);
         let (ruling, never_held) = heard.map_err(|fault| Box::new((Some(call.clone()), fault)))?;
         if ruling.kept && !keep {
             self.pair.undo(turn, ruling.same);
@@ -270,7 +272,7 @@ impl Episode<'_> {
     fn count(&mut self, call: &Call, old: &Ran, new: &Ran, ruling: Ruling) {
         let Some(entry) = self.plan.entry_of(call) else { return };
         let succeeded = [old, new].map(|ran| ran.trace.succeeded());
-        if !self.plan.entries()[entry].view && self.plan.compared[entry] {
+        if (self.plan.counts_views || !self.plan.entries()[entry].view) && self.plan.compared[entry] {
             self.tally.calls += 1;
             self.tally.succeeded += u64::from(succeeded[1]);
             self.tally.upgraded += u64::from(self.is_upgraded);

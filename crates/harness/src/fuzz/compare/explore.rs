@@ -48,7 +48,12 @@ impl Episode<'_> {
             }
         }
         if self.tally.late_effect.is_none() && self.plan.compares(call) {
-            self.tally.late_effect = self.pair.late_effect(self.plan, call);
+            self.tally.late_effect = self.pair.distant_count(self.plan, call).or_else(|| {
+                (0..2).find_map(|side| {
+                    let trace = self.peek(call, side).0;
+                    self.pair.distant_limit(self.plan, self.generator.history(), call, side, &trace)
+                })
+            });
         }
         Ok(found)
     }
@@ -81,12 +86,12 @@ impl Episode<'_> {
         let (trace, block) = self.peek(call, side);
         let probe = Probe { call, block, fixed_sender, may_wait: true };
         let leaves = self.plan.setting.interface.leaves(&call.data);
-        let fresh = &self.plan.setting.dictionary.fresh;
+        let uneven = &self.plan.setting.dictionary.uneven;
         let is_patched = |comparison: &&Comparison| {
-            let is_fresh = |operand| fresh.binary_search(operand).is_ok();
+            let is_uneven = |operand| uneven.binary_search(operand).is_ok();
             side == 1 && self.plan.code.pcs.contains(&comparison.pc)
-                || is_fresh(&comparison.left)
-                || is_fresh(&comparison.right)
+                || is_uneven(&comparison.left)
+                || is_uneven(&comparison.right)
         };
         let (mut patched, others): (Vec<&Comparison>, Vec<&Comparison>) =
             trace.comparisons.iter().filter(|comparison| is_telling(comparison, call)).partition(is_patched);

@@ -2,6 +2,7 @@
 
 mod audit;
 mod campaign;
+mod distant;
 mod effects;
 mod episode;
 mod excuse;

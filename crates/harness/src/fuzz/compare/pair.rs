@@ -206,14 +206,14 @@ impl Pair {
             }
             self.adopt_explained(plan, &mut cells, Some(&mut run));
         }
-        if cells.is_empty() {
+        if cells.is_empty() && plan.layouts.known {
             return Standing::Alike(cells);
         }
 
         let also_made =
             |change: &Change| new.changes.iter().any(|c| (c.before, c.after) == (change.before, change.after));
         let surely = cells.iter().any(is_doubtful) || !plan.layouts.moved && !old.changes.iter().all(also_made);
-        let may_show = cells.iter().any(|cell| cell.old.is_some());
+        let may_show = !plan.layouts.known || cells.iter().any(|cell| cell.old.is_some());
         let all = may_show && (surely || self.thorough || self.sweeps < CASUAL_SWEEPS || self.fired(turn));
         self.sweeps = self.sweeps.saturating_add(all.into());
         let arguments = plan.setting.interface.leaves(&turn.call.data);

@@ -30,6 +30,8 @@ pub(super) struct Plan<'a> {
     /// By entry, as is `compared`.
     pub(super) changed: Vec<bool>,
     pub(super) compared: Vec<bool>,
+    /// No function of the contract changes state, so the calls that count are those of its views.
+    pub(super) counts_views: bool,
     /// The entries that are the user's own properties.
     pub(super) properties: Vec<usize>,
     /// Everyone who might hold a balance or a role.
@@ -72,6 +74,8 @@ impl<'a> Plan<'a> {
                 .iter()
                 .map(|entry| !(named(input.not_compared, entry) || entry.added && entry.view))
                 .collect(),
+            counts_views: entries.iter().all(|entry| entry.view || entry.door == Door::Fallback)
+                && old.subject.artifact().abi.fallback.is_none(),
             properties: entries.iter().positions(is_property).collect(),
             accounts,
             code,

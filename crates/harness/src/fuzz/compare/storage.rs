@@ -101,7 +101,7 @@ impl Layouts {
     }
 
     /// The cells in one version's changed slot, with only `before` filled in.
-    fn cells(&self, side: usize, change: &Change, preimages: &[Preimage]) -> Vec<Cell> {
+    pub(super) fn cells(&self, side: usize, change: &Change, preimages: &[Preimage]) -> Vec<Cell> {
         let (mut root, mut path) = (change.slot, Vec::new());
         while let Some(step) =
             preimages.iter().chain(&self.arrays).find(|step| root.wrapping_sub(step.hash) < MAX_OFFSET)

@@ -10,6 +10,7 @@ contract Till {
     uint256 public total;
     mapping(address => uint256) public held;
     mapping(address => bool) private favoured;
+    uint32 private visits;
     // more state
 
     event Took(address indexed account, uint256 amount);
@@ -24,6 +25,7 @@ contract Till {
     function put() external payable {
         held[msg.sender] += msg.value;
         total += msg.value;
+        require(++visits < 70000);
     }
 
     function take(uint256 amount) external {

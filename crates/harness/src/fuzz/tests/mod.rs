@@ -106,6 +106,12 @@ fn what_no_run_can_show_is_left_unproven() {
     expect(&gate(&till_paying("pay(amount); favoured[msg.sender] = true;", &[])), GateStatus::NotRun, "`favoured`");
     let counted = till_paying("require(++count < 100000); pay(amount);", &[("// more state", "uint64 private count;")]);
     expect(&gate(&counted), GateStatus::NotRun, "`count`");
+    let uncapped = Bench::new(TILL, &[("require(++visits < 70000);", "++visits;")], &["put()"], Reentered);
+    expect(
+        &compare(&Comparison { triggers: &[], ..uncapped.comparison() }).gate,
+        GateStatus::NotRun,
+        "`visits` reaches 69999",
+    );
     let short = till_paying(PAY, &[]);
     expect(&compare(&Comparison { calls: 500, ..short.comparison() }).gate, GateStatus::NotRun, "at least 10000");
 }

@@ -1,0 +1,100 @@
+//! Looks at states that no sequence is long enough to reach, by writing them into storage.
+//!
+//! A patch may fail on its thousandth call, or drop a cap that a thousand calls would meet. A state made this way
+//! may be impossible, so what it shows leaves the patch unproven and does not refuse it.
+
+use alloy_primitives::U256;
+use itertools::Itertools;
+use salve_evm::{Change, Comparison, Trace};
+
+use super::{
+    pair::{Pair, Ran, Turn},
+    plan::Plan,
+    storage::Cell,
+};
+use crate::fuzz::{Call, Past};
+
+const MAX_CONSTANTS_TRIED: usize = 12;
+const MAX_LEAPS: usize = 6;
+
+impl Pair {
+    /// Whether the versions differ once a stored value reaches a constant that one of them compares it with.
+    /// `trace` is the call's run on `side`, with its comparisons.
+    pub(super) fn distant_limit(
+        &self,
+        plan: &Plan<'_>,
+        history: &[Past],
+        call: &Call,
+        side: usize,
+        trace: &Trace,
+    ) -> Option<String> {
+        let is_limit = |value: &U256| plan.setting.dictionary.uneven.binary_search(value).is_ok();
+        let limit_of = |comparison: &Comparison| {
+            let (value, limit) = (comparison.left.min(comparison.right), comparison.left.max(comparison.right));
+            (is_limit(&limit) && value < limit).then_some((value, limit))
+        };
+        let limits: Vec<(U256, U256)> = trace.comparisons.iter().filter_map(limit_of).collect();
+        if limits.is_empty() || !plan.layouts.known {
+            return None;
+        }
+
+        let arguments = plan.setting.interface.leaves(&call.data).into_iter().map(|leaf| leaf.read(&call.data));
+        let addends: Vec<U256> = arguments.chain([U256::ZERO, U256::ONE, call.value]).collect();
+        let reads = trace.accesses.iter().filter(|access| access.address == plan.target && access.written.is_none());
+        let cells = reads.unique_by(|read| read.slot).flat_map(|read| {
+            let unchanged = Change { address: plan.target, slot: read.slot, before: read.value, after: read.value };
+            plan.layouts.cells(side, &unchanged, &trace.preimages)
+        });
+        let cells: Vec<Cell> = cells.collect();
+        let leaps = limits.iter().rev().unique().cartesian_product(&cells).filter_map(|((value, limit), cell)| {
+            let addend = value.checked_sub(cell.write.before).filter(|addend| addends.contains(addend))?;
+            Some((cell, *limit - addend)).filter(|_| limit.bit_len() < cell.new.bits)
+        });
+
+        leaps.take(MAX_LEAPS).flat_map(|(cell, value)| [(cell, value), (cell, value + U256::ONE)]).find_map(
+            |(cell, value)| {
+                let mut pair = self.clone();
+                cell.new.write(&mut pair.new, plan.target, value);
+                cell.old.inspect(|field| field.write(&mut pair.old, plan.target, value));
+                let (old, new) = (Ran::on(&mut pair.old, call), Ran::on(&mut pair.new, call));
+                pair.judge(Turn { plan, call, history, old: &old, new: &new })
+                    .err()
+                    .map(|_| finding(plan, call, cell, value))
+            },
+        )
+    }
+
+    /// Whether the call would do something else if a count that only the new code keeps were far larger.
+    pub(super) fn distant_count(&mut self, plan: &Plan<'_>, call: &Call) -> Option<String> {
+        let is_clock = |value: U256| value.bit_len() <= 32 && value >= U256::from(plan.input.old.evm.block.number);
+        let counts = |cell: &&Cell| !cell.write.before.is_zero() && !cell.in_array && !is_clock(cell.write.new);
+        let is_added = |cell: &&Cell| cell.old.is_none() || cell.new.read(&self.old, plan.target).is_zero();
+        let cell = self.added.iter().filter(is_added).rfind(counts).filter(|_| plan.layouts.known)?;
+
+        let mark = self.new.mark();
+        let usual = call.run(&mut self.new);
+        self.new.rollback(mark);
+        let bits = cell.new.bits.min(128) - 2;
+        let stated = plan.setting.dictionary.fresh.iter().filter(|value| (2..bits).contains(&value.bit_len()));
+        let mut values = (stated.take(MAX_CONSTANTS_TRIED).flat_map(|value| [*value - U256::ONE, *value]))
+            .chain([U256::ONE << bits])
+            .filter(|value| usual.succeeded() && *value > cell.write.new);
+        let value = values.find(|value| {
+            cell.new.write(&mut self.new, plan.target, *value);
+            let late = call.run(&mut self.new);
+            self.new.rollback(mark);
+            let books = |trace: &Trace| {
+                let own = |change: &&Change| self.added.iter().any(|cell| cell.new.slot == change.slot);
+                trace.changes.iter().filter(|change| !own(change)).copied().collect::<Vec<_>>()
+            };
+            !late.succeeded() || plan.lens.difference(&usual, &late).is_some() || books(&usual) != books(&late)
+        })?;
+        Some(finding(plan, call, cell, value))
+    }
+}
+
+fn finding(plan: &Plan<'_>, call: &Call, cell: &Cell, value: U256) -> String {
+    let name = cell.write.variable.as_ref().map_or("a stored value".to_owned(), |name| format!("`{name}`"));
+    let function = &plan.setting.interface.entry_of(&call.data).signature;
+    format!("{function} acts otherwise than before once {name} reaches {value}, and no run got that far")
+}
