@@ -6,11 +6,12 @@ contract MockMarker {
     bytes32 private constant IMPLEMENTATION = 0x360894a13ba1a3210667c828492db98dca3e2076cc3735a920a3ca505d382bbc;
     bytes32 private constant MARK = keccak256("salve.mark");
 
+    receive() external payable {
+        _mark();
+    }
+
     fallback() external payable {
-        bytes32 slot = MARK;
-        assembly {
-            sstore(slot, add(sload(slot), 1))
-        }
+        _mark();
     }
 
     function proxiableUUID() external pure returns (bytes32) {
@@ -21,6 +22,13 @@ contract MockMarker {
     function upgradeTo(address next) external {
         assembly {
             sstore(IMPLEMENTATION, next)
+        }
+    }
+
+    function _mark() private {
+        bytes32 slot = MARK;
+        assembly {
+            sstore(slot, add(sload(slot), 1))
         }
     }
 }

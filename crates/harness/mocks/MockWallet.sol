@@ -1,8 +1,28 @@
 // SPDX-License-Identifier: MIT
 pragma solidity ^0.8.0;
 
-/// @notice A contract wallet that accepts, refuses or calls back when it is paid or one of its hooks is called.
-contract MockWallet {
+/// @notice A contract wallet that accepts whatever it is sent, within the 2300 gas of `transfer`.
+contract PlainWallet {
+    receive() external payable virtual {}
+
+    fallback() external payable {
+        _onHook();
+        bytes32 answer = bytes32(uint256(1));
+        if (msg.sig == 0x150b7a02 || msg.sig == 0xf0b9e5ba || msg.sig == 0xf23a6e61 || msg.sig == 0xbc197c81) {
+            answer = msg.sig;
+        }
+        if (msg.sig == 0x23e30c8b) answer = keccak256("ERC3156FlashBorrower.onFlashLoan");
+        assembly {
+            mstore(0, answer)
+            return(0, 32)
+        }
+    }
+
+    function _onHook() internal virtual {}
+}
+
+/// @notice A contract wallet that works, refuses or calls back when it is paid or one of its hooks is called.
+contract MockWallet is PlainWallet {
     enum Reply {
         Accept,
         Work,
@@ -23,29 +43,23 @@ contract MockWallet {
     Script private script;
     uint256[] private receipts;
 
-    fallback() external payable {
-        Reply reply = script.reply;
-        require(reply != Reply.Reject, "wallet: refused");
-        while (reply == Reply.Exhaust) receipts.push(1);
-        if (reply == Reply.Work) receipts.push(1);
-        if (reply == Reply.Reenter && script.times > 0) {
-            script.times--;
-            (bool done,) = script.to.call{value: script.value}(script.data);
-            require(done || !script.bubble, "wallet: call failed");
-        }
-        if (msg.data.length == 0) return;
-        bytes32 answer = bytes32(uint256(1));
-        if (msg.sig == 0x150b7a02 || msg.sig == 0xf0b9e5ba || msg.sig == 0xf23a6e61 || msg.sig == 0xbc197c81) {
-            answer = msg.sig;
-        }
-        if (msg.sig == 0x23e30c8b) answer = keccak256("ERC3156FlashBorrower.onFlashLoan");
-        assembly {
-            mstore(0, answer)
-            return(0, 32)
-        }
+    receive() external payable override {
+        _onHook();
     }
 
     function mockScript(Script memory next) external {
         script = next;
+    }
+
+    function _onHook() internal override {
+        Reply reply = script.reply;
+        require(reply != Reply.Reject, "wallet: refused");
+        while (reply == Reply.Exhaust) receipts.push(1);
+        if (reply == Reply.Work) receipts.push(1);
+        if (reply == Reply.Reenter && gasleft() > 22100 && script.times > 0) {
+            script.times--;
+            (bool done,) = script.to.call{value: script.value}(script.data);
+            require(done || !script.bubble, "wallet: call failed");
+        }
     }
 }

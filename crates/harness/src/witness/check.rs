@@ -1,0 +1,117 @@
+//! A harm as plain data: what the last call of a sequence does, when the bug is there.
+
+use alloy_primitives::U256;
+use itertools::Itertools;
+use salve_evm::{Evm, Trace};
+use serde::{Deserialize, Serialize};
+
+use super::Gauge;
+use crate::{fuzz::Call, world::World};
+
+const MAX_EFFECTS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Movement {
+    /// By at least this much.
+    Rises(U256),
+    Falls(U256),
+    Changes,
+    Stays,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    pub gauge: Gauge,
+    pub movement: Movement,
+}
+
+/// The harm is there if the call ends this way and every reading holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub succeeds: bool,
+    pub readings: Vec<Reading>,
+}
+
+impl Movement {
+    pub fn between(before: U256, after: U256) -> Self {
+        match after.cmp(&before) {
+            std::cmp::Ordering::Greater => Self::Rises(after - before),
+            std::cmp::Ordering::Less => Self::Falls(before - after),
+            std::cmp::Ordering::Equal => Self::Stays,
+        }
+    }
+
+    fn holds(self, before: U256, after: U256) -> bool {
+        match (self, Self::between(before, after)) {
+            (Self::Rises(least), Self::Rises(by)) | (Self::Falls(least), Self::Falls(by)) => by >= least,
+            (Self::Changes, seen) => seen != Self::Stays,
+            (wanted, seen) => wanted == seen,
+        }
+    }
+}
+
+impl Reading {
+    pub fn describe(&self, world: &World) -> String {
+        let label = self.gauge.label(world);
+        match self.movement {
+            Movement::Rises(by) => format!("{label} rises by {}", self.gauge.amount(by)),
+            Movement::Falls(by) => format!("{label} falls by {}", self.gauge.amount(by)),
+            Movement::Changes => format!("{label} changes"),
+            Movement::Stays => format!("{label} stays the same"),
+        }
+    }
+}
+
+impl Check {
+    pub const FAILS: Self = Self { succeeds: false, readings: Vec::new() };
+
+    pub fn succeeds_with(readings: Vec<Reading>) -> Self {
+        Self { succeeds: true, readings }
+    }
+
+    /// The most telling things that a call changes: assets, then views, and storage only if nothing else shows it.
+    /// `None` if it fails or changes nothing. The chain is left as it was.
+    pub fn effects(world: &World, evm: &mut Evm, call: &Call) -> Option<Self> {
+        let accounts = || world.actors.iter().map(|actor| actor.address);
+        let gauges: Vec<Gauge> = ([world.target].into_iter().chain(accounts()))
+            .flat_map(|account| Gauge::assets(world, account))
+            .chain(Gauge::facts(world, None))
+            .chain(accounts().flat_map(|account| Gauge::facts(world, Some(account))))
+            .collect();
+        let mark = evm.mark();
+        let trace = call.run(evm);
+        let after = trace.succeeded().then(|| Gauge::read_all(&gauges, evm));
+        evm.rollback(mark);
+
+        let mut readings = Vec::new();
+        for (gauge, after) in gauges.into_iter().zip(after?) {
+            let movement = match Movement::between(gauge.read(evm), after) {
+                Movement::Stays => continue,
+                amount if gauge.is_number(world) => amount,
+                _ => Movement::Changes,
+            };
+            readings.push(Reading { gauge, movement });
+        }
+        if readings.is_empty() {
+            let slots = trace.changes.iter().map(|change| Gauge::Slot { address: change.address, slot: change.slot });
+            readings.extend(slots.map(|gauge| Reading { gauge, movement: Movement::Changes }));
+        }
+        readings.truncate(MAX_EFFECTS);
+        (!readings.is_empty()).then(|| Self::succeeds_with(readings))
+    }
+
+    /// Makes the call, and says whether it did the harm.
+    pub fn run(&self, evm: &mut Evm, call: &Call) -> (bool, Trace) {
+        evm.advance(call.warp, call.roll);
+        let before: Vec<U256> = self.readings.iter().map(|reading| reading.gauge.read(evm)).collect();
+        let trace = Call { warp: 0, roll: 0, ..call.clone() }.run(evm);
+        let holds = |(reading, before): (&Reading, U256)| reading.movement.holds(before, reading.gauge.read(evm));
+        (trace.succeeded() == self.succeeds && self.readings.iter().zip(before).all(holds), trace)
+    }
+
+    pub fn describe(&self, world: &World) -> String {
+        let moving = self.readings.iter().filter(|reading| reading.movement != Movement::Stays);
+        moving.map(|reading| reading.describe(world)).join(", and ")
+    }
+}

@@ -1,0 +1,207 @@
+//! The search for a witness: honest use builds up state, and after each step the rule tries to do harm from there.
+
+use alloy_primitives::{Address, Selector};
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
+use salve_evm::{Evm, Trace};
+
+use super::{Harm, Hazard, Scene};
+use crate::{
+    fuzz::{Call, Generator, Past, shrink},
+    world::{ActorKind, Subject, World},
+};
+
+const EPISODE_LENGTHS: [usize; 5] = [6, 12, 24, 24, 48];
+
+/// A sequence whose last call does harm.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub calls: Vec<Call>,
+    pub harm: Harm,
+    /// The call before which the world was upgraded, if it was.
+    pub upgraded_at: Option<usize>,
+}
+
+/// The same search gives the same result.
+pub struct Search<'a> {
+    pub world: &'a World,
+    pub hazard: &'a dyn Hazard,
+    pub seed: u64,
+    /// Honest calls to make in all.
+    pub steps: usize,
+    /// Sequences known to lead to a ripe state. Half of the episodes begin with part of one.
+    pub leads: &'a [&'a [Call]],
+    /// With an upgrade, `world` is the old code, on which each episode begins, and only the new code is judged.
+    pub upgrade: Option<(&'a Subject, Option<&'a alloy_primitives::Bytes>)>,
+}
+
+/// A sequence under way, as a rule sees it.
+pub struct Hunt<'a, 'w> {
+    pub world: &'w World,
+    /// Whatever a rule does to it is undone afterwards.
+    pub evm: Evm,
+    pub history: Vec<Past>,
+    generator: &'a mut Generator<'w>,
+    dice: &'a mut Xoshiro256PlusPlus,
+}
+
+impl Hunt<'_, '_> {
+    pub fn pick<T: Clone>(&mut self, items: &[T]) -> Option<T> {
+        items.get(self.dice.random_range(0..items.len().max(1) as u64) as usize).cloned()
+    }
+
+    pub fn chance(&mut self, percent: u32) -> bool {
+        self.dice.random_ratio(percent, 100)
+    }
+
+    /// The attacker's contract, or now and then its plain account.
+    pub fn attacker(&mut self) -> Address {
+        let contract = self.chance(75);
+        let mut attackers = self.world.actors_of(ActorKind::Attacker);
+        attackers.find(|actor| actor.contract == contract).map_or(Address::ZERO, |actor| actor.address)
+    }
+
+    /// A call of the function with arguments that were mended to make it succeed. It may still fail. It is undone.
+    pub fn attempt(&mut self, entry: Option<Selector>, from: Option<Address>) -> (Call, Trace) {
+        let mark = self.evm.mark();
+        let attempt = self.generator.attempt(&mut self.evm, entry, from);
+        self.evm.rollback(mark);
+        attempt
+    }
+
+    /// A call of one of these functions that succeeds here, if one is found at once. It is undone.
+    pub fn working(&mut self, entries: &[Option<Selector>], from: Option<Address>) -> Option<(Call, Trace)> {
+        let entry = self.pick(entries)?;
+        Some(self.attempt(entry, from)).filter(|(_, trace)| trace.succeeded())
+    }
+
+    /// Every function that can change state.
+    pub fn functions(&self) -> Vec<Option<Selector>> {
+        let abi = &self.world.subject.artifact().abi;
+        let functions = abi.functions().filter(|function| {
+            !matches!(function.state_mutability, alloy_json_abi::StateMutability::View | alloy_json_abi::StateMutability::Pure)
+        });
+        let plain = (abi.receive.is_some() || abi.fallback.is_some()).then_some(None);
+        functions.map(|function| Some(function.selector())).chain(plain).collect()
+    }
+
+    fn play(&mut self, call: &Call) {
+        if let Some(trace) = play(&mut self.evm, &mut self.history, call) {
+            self.generator.remember(call, &trace, &self.evm);
+        }
+    }
+
+    /// One honest call, often by the attacker, who needs a stake of its own. Says whether it succeeded.
+    fn step(&mut self, functions: &[Option<Selector>]) -> bool {
+        let mark = self.evm.mark();
+        let (call, trace) = match self.pick(functions).filter(|_| self.chance(30)) {
+            Some(function) => {
+                let attacker = self.attacker();
+                self.generator.attempt(&mut self.evm, function, Some(attacker))
+            }
+            None => self.generator.step(&mut self.evm),
+        };
+        if trace.succeeded() {
+            self.history.push(Past::new(call, &trace, &self.evm));
+        } else {
+            self.evm.rollback(mark);
+        }
+        trace.succeeded()
+    }
+
+    fn strike(&mut self, hazard: &dyn Hazard) -> Option<(Vec<Call>, Harm)> {
+        let (mark, length) = (self.evm.mark(), self.history.len());
+        let endings = hazard.endings(self);
+        endings.into_iter().chain([Vec::new()]).find_map(|ending| {
+            self.evm.rollback(mark);
+            self.history.truncate(length);
+            let (last, first) = ending.split_last()?;
+            first.iter().for_each(|call| drop(play(&mut self.evm, &mut self.history, call)));
+            let harm = judge(self.world, hazard, &mut self.evm, &self.history, last)?;
+            Some((self.history.iter().map(|past| past.call.clone()).chain([last.clone()]).collect(), harm))
+        })
+    }
+}
+
+impl Search<'_> {
+    /// The first harm found. Unless it took an upgrade, it is shrunk.
+    pub fn run(&self) -> Option<Found> {
+        let start = start_of(self.world, self.hazard);
+        let mut generator = Generator::new(self.world, self.seed);
+        generator.focus(&self.hazard.entries().iter().flatten().copied().collect::<Vec<_>>());
+        let mut dice = Xoshiro256PlusPlus::seed_from_u64(self.seed);
+        let mut left = self.steps;
+        for episode in 0.. {
+            if left == 0 {
+                break;
+            }
+            generator.restart();
+            let (evm, history) = (start.clone(), Vec::new());
+            let mut hunt = Hunt { world: self.world, evm, history, generator: &mut generator, dice: &mut dice };
+            hunt.evm.cover(self.world.implementation);
+            let length = EPISODE_LENGTHS[episode % EPISODE_LENGTHS.len()].min(left);
+            left -= length;
+            if let Some(found) = self.episode(&mut hunt, episode, length) {
+                return Some(if found.upgraded_at.is_some() { found } else { self.shrunk(found) });
+            }
+        }
+        None
+    }
+
+    fn episode(&self, hunt: &mut Hunt<'_, '_>, episode: usize, length: usize) -> Option<Found> {
+        let functions = hunt.functions();
+        match hunt.pick(self.leads).filter(|_| episode.is_multiple_of(2)) {
+            Some(lead) => lead.iter().for_each(|call| hunt.play(call)),
+            None if hunt.chance(60) => self.hazard.opening(self.world).iter().for_each(|call| hunt.play(call)),
+            None => {}
+        }
+        let mut upgraded_at = None;
+        if let Some((subject, migration)) = self.upgrade {
+            (0..episode % 4 * 3).for_each(|_| _ = hunt.step(&functions));
+            let implementation = self.world.upgrade(&mut hunt.evm, subject, migration).ok()?;
+            hunt.evm.cover(implementation);
+            upgraded_at = Some(hunt.history.len());
+        }
+        for step in 0..length {
+            if (step == 0 || hunt.step(&functions) || hunt.chance(25))
+                && let Some((calls, harm)) = hunt.strike(self.hazard)
+            {
+                return Some(Found { calls, harm, upgraded_at });
+            }
+        }
+        None
+    }
+
+    fn shrunk(&self, found: Found) -> Found {
+        let calls = shrink(self.world, found.calls.clone(), |calls| harm_of(self.world, self.hazard, calls).is_some());
+        match harm_of(self.world, self.hazard, &calls) {
+            Some(harm) => Found { calls, harm, upgraded_at: None },
+            None => found,
+        }
+    }
+}
+
+/// Runs the sequence from the world's start, and judges its last call.
+pub fn harm_of(world: &World, hazard: &dyn Hazard, calls: &[Call]) -> Option<Harm> {
+    let (last, first) = calls.split_last()?;
+    let (mut evm, mut history) = (start_of(world, hazard).clone(), Vec::new());
+    first.iter().for_each(|call| drop(play(&mut evm, &mut history, call)));
+    judge(world, hazard, &mut evm, &history, last)
+}
+
+fn start_of<'w>(world: &'w World, hazard: &dyn Hazard) -> &'w Evm {
+    world.uninitialized.as_ref().filter(|_| hazard.precedes_initializer()).map_or(&world.evm, |(evm, _)| evm)
+}
+
+fn play(evm: &mut Evm, history: &mut Vec<Past>, call: &Call) -> Option<Trace> {
+    let trace = Some(call.run(evm)).filter(Trace::succeeded)?;
+    history.push(Past::new(call.clone(), &trace, evm));
+    Some(trace)
+}
+
+fn judge(world: &World, hazard: &dyn Hazard, evm: &mut Evm, history: &[Past], call: &Call) -> Option<Harm> {
+    let mark = evm.mark();
+    evm.advance(call.warp, call.roll);
+    let harm = hazard.harm(&mut Scene { world, evm, history }, &Call { warp: 0, roll: 0, ..call.clone() });
+    evm.rollback(mark);
+    harm
+}
