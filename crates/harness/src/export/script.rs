@@ -82,8 +82,9 @@ impl<'w> Script<'w> {
         self.call(last, if replay.check.succeeds { "bool harmed = " } else { "bool harmed = !" });
         for (index, (reading, gauge)) in readings.iter().zip(&gauges).enumerate() {
             let test = match reading.movement {
-                Movement::Rises(by) => format!("gain(before[{index}], {gauge}) >= {by}"),
-                Movement::Falls(by) => format!("gain({gauge}, before[{index}]) >= {by}"),
+                Movement::Rises(by) => format!("gain(before[{index}], {gauge}) == {by}"),
+                Movement::Falls(by) => format!("gain({gauge}, before[{index}]) == {by}"),
+                Movement::Is(value) => format!("{gauge} == {value}"),
                 Movement::Changes => format!("{gauge} != before[{index}]"),
                 Movement::Stays => format!("{gauge} == before[{index}]"),
             };

@@ -13,11 +13,13 @@ const MAX_EFFECTS: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Movement {
-    /// By at least this much.
+    /// By exactly this much.
     Rises(U256),
     Falls(U256),
     Changes,
     Stays,
+    /// It has this value afterwards.
+    Is(U256),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +46,7 @@ impl Movement {
 
     fn holds(self, before: U256, after: U256) -> bool {
         match (self, Self::between(before, after)) {
-            (Self::Rises(least), Self::Rises(by)) | (Self::Falls(least), Self::Falls(by)) => by >= least,
+            (Self::Is(value), _) => after == value,
             (Self::Changes, seen) => seen != Self::Stays,
             (wanted, seen) => wanted == seen,
         }
@@ -57,6 +59,7 @@ impl Reading {
         match self.movement {
             Movement::Rises(by) => format!("{label} rises by {}", self.gauge.amount(by)),
             Movement::Falls(by) => format!("{label} falls by {}", self.gauge.amount(by)),
+            Movement::Is(value) => format!("{label} is {value}"),
             Movement::Changes => format!("{label} changes"),
             Movement::Stays => format!("{label} stays the same"),
         }
@@ -112,6 +115,7 @@ impl Check {
 
     pub fn describe(&self, world: &World) -> String {
         let moving = self.readings.iter().filter(|reading| reading.movement != Movement::Stays);
-        moving.map(|reading| reading.describe(world)).join(", and ")
+        let told: Vec<&Reading> = if self.readings.len() > MAX_EFFECTS { moving.collect() } else { self.readings.iter().collect() };
+        told.into_iter().map(|reading| reading.describe(world)).join(", and ")
     }
 }

@@ -24,6 +24,7 @@ use salve_evm::{Evm, Trace};
 use salve_solidity::compile::CompileError;
 use serde::{Deserialize, Serialize};
 pub use setup::{Purpose, Setup};
+pub use shape::written;
 pub use subject::Subject;
 
 use crate::fuzz::Call;

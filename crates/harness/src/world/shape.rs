@@ -81,7 +81,7 @@ impl<'a> Shape<'a> {
 }
 
 /// The state variables and the fields in storage that a function can assign to.
-pub(super) fn written(model: &Model, contract: ContractId, function: &Function) -> Vec<VariableId> {
+pub fn written(model: &Model, contract: ContractId, function: &Function) -> Vec<VariableId> {
     let mut variables = Vec::new();
     for id in model.reach(contract, function.id) {
         model[id].walk_exprs(&mut |expr| {

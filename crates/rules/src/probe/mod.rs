@@ -1,1 +1,121 @@
-//! How each class is shown on a local EVM: its trigger and its harm.
+//! For each class of bug: when a right fix may differ from the old code, and what harm shows the bug.
+//!
+//! A probe is built from the old code alone. Its harm is measured from outside, so it judges any version.
+
+mod access;
+mod arbitrary_from;
+mod arguments;
+mod arithmetic;
+mod blocking;
+mod delegatecall;
+mod foresight;
+mod front_running;
+mod inconsistent;
+mod inflation;
+mod initializer;
+mod msg_value;
+mod nested;
+mod oracle;
+mod origin;
+mod reentrancy;
+mod role;
+mod show;
+mod signature;
+mod spot_price;
+mod storage;
+mod target;
+mod timelock;
+mod unchecked;
+mod vote;
+
+use salve_core::Class;
+use salve_harness::{
+    fuzz::Trigger,
+    witness::{Hazard, Replay},
+    world::World,
+};
+use salve_solidity::model::Model;
+pub use role::Role;
+pub use show::{Shown, show, subject_of, witness_for};
+
+use self::{nested::Nested, target::Target};
+use crate::detect::{Detection, Facts};
+
+/// Who wrote the patch that a trigger is for. Where any fix of a class changes honest amounts or timing, a person's
+/// patch may show the declared outcome, while ours waits for `--allow-change`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    Salve,
+    Person,
+}
+
+trait Rule: Hazard + Trigger {
+    /// Why a patch cannot be proven, even if it closes the witness.
+    fn doubt(&self) -> Option<String> {
+        None
+    }
+
+    /// Honest use that the old code made impossible, that a right fix allows, and that `new` does not.
+    fn overreach(&self, _old: &World, _new: &World, _witness: &Replay) -> Option<String> {
+        None
+    }
+}
+
+pub struct Probe(Nested);
+
+impl Probe {
+    /// `world` holds the old code. The error says why this finding cannot be run.
+    pub fn of(model: &Model, detection: &Detection, world: &World, author: Author) -> Result<Self, String> {
+        let target = Target::new(model, detection, world)?;
+        let rule: Box<dyn Rule> = match (&detection.facts, detection.finding.class) {
+            (Facts::Reentrancy { reentries, .. }, _) => Box::new(reentrancy::Reentrancy::new(&target, reentries)),
+            (Facts::TxOrigin { .. }, _) => Box::new(origin::Origin::new(&target)),
+            (Facts::Initializer { runs_once, .. }, _) => Box::new(initializer::Initializer::new(&target, *runs_once)),
+            (Facts::MissingGuard { .. } | Facts::IneffectiveGuard { .. }, _) => Box::new(access::Access::new(&target)),
+            (Facts::Delegatecall { allow_list, .. }, _) => Box::new(delegatecall::Delegatecall::new(&target, *allow_list)),
+            (Facts::ArbitraryFrom { from }, _) => Box::new(arbitrary_from::ArbitraryFrom::new(&target, *from)),
+            (Facts::Unchecked { .. }, _) => Box::new(unchecked::Unchecked::new(&target)),
+            (Facts::Arithmetic(wrap), _) => Box::new(arithmetic::Arithmetic::new(&target, *wrap)?),
+            (Facts::SignatureReplay { missing, .. }, _) => Box::new(signature::SignatureReplay::new(&target, *missing)),
+            (Facts::StaleOracle { sibling_check, max_age, .. }, _) => {
+                Box::new(oracle::StaleOracle::new(&target, *max_age, *sibling_check))
+            }
+            (Facts::MsgValueLoop { .. }, _) => Box::new(msg_value::MsgValueLoop::new(&target)),
+            (Facts::UnboundedLoop { growers }, _) => Box::new(blocking::UnboundedLoop::new(&target, growers)),
+            (_, Class::DenialOfService) => Box::new(blocking::Blocking::new(&target, author)),
+            (Facts::UninitializedStorage { .. }, _) => Box::new(storage::StrayPointer::new(&target)),
+            (Facts::LostWrite { .. }, _) => Box::new(storage::LostWrite::new(&target, author)),
+            (Facts::Inconsistent { sibling, has }, _) => {
+                Box::new(inconsistent::Inconsistent::new(&target, *sibling, *has)?)
+            }
+            (_, Class::UnprotectedInitializer) => Box::new(initializer::OpenImplementation::new(&target)),
+            (_, Class::AccessControl | Class::UnprotectedUpgrade) => Box::new(access::Access::new(&target)),
+            (_, Class::ShareInflation) => Box::new(inflation::Inflation::new(&target, author)),
+            (_, Class::SpotPrice) => Box::new(spot_price::SpotPrice::new(&target)),
+            (_, Class::FlashVote) => Box::new(vote::FlashVote::new(&target)),
+            (_, Class::MissingTimelock) => Box::new(timelock::Timelock::new(&target)?),
+            (_, Class::BadRandomness | Class::Timestamp) => Box::new(foresight::Foresight::new(&target)),
+            (_, Class::FrontRunning) => Box::new(front_running::FrontRunning::new(&target)),
+            _ => return Err(format!("`{}` has no harm that can be measured by running it", detection.finding.rule)),
+        };
+        Ok(Self(Nested(rule)))
+    }
+
+    pub fn trigger(&self) -> &dyn Trigger {
+        &self.0
+    }
+
+    pub fn hazard(&self) -> &dyn Hazard {
+        &*self.0.0
+    }
+
+    /// Why a patch cannot be proven, even if it closes the witness.
+    pub fn doubt(&self) -> Option<String> {
+        self.0.0.doubt()
+    }
+
+    /// Honest use that the old code made impossible, that a right fix allows, and that `new` does not.
+    pub fn overreach(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
+        self.0.0.overreach(old, new, witness)
+    }
+}

@@ -1,0 +1,95 @@
+//! A transfer out of an account that the caller names.
+
+use alloy_primitives::{Address, Selector};
+use salve_harness::{
+    fuzz::{Allowed, Call, Run, Trigger},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    world::{ActorKind, World},
+};
+use salve_solidity::model::VariableId;
+
+use super::{
+    Rule,
+    arguments::{rewrite, with_account},
+    target::{Entries, Target, account_name, function_name, same_shape, trial, was_named},
+};
+
+pub(super) struct ArbitraryFrom {
+    entries: Entries,
+    /// The function whose parameter is known, and that parameter's position.
+    parameter: Option<(Selector, usize)>,
+}
+
+impl ArbitraryFrom {
+    pub(super) fn new(target: &Target<'_>, from: VariableId) -> Self {
+        let entry = &target.model[target.detection.entry];
+        let position = entry.parameters.iter().position(|&parameter| parameter == from);
+        Self { entries: target.entries.clone(), parameter: target.model.selector(entry.id).map(Selector::from).zip(position) }
+    }
+
+    fn position(&self, call: &Call) -> Option<usize> {
+        self.parameter.filter(|(selector, _)| call.selector() == Some(*selector)).map(|(_, position)| position)
+    }
+
+    fn payers(&self, world: &World, call: &Call) -> Vec<Address> {
+        let (mut payers, position) = (Vec::new(), self.position(call));
+        rewrite(world, call, |at, leaf| payers.extend(leaf.as_address().filter(|_| position.is_none_or(|known| known == at))));
+        payers.retain(|payer| *payer != call.from);
+        payers
+    }
+}
+
+impl Rule for ArbitraryFrom {}
+
+impl Trigger for ArbitraryFrom {
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let (world, call) = (old.world, old.call);
+        if !self.entries.include(world, call) || self.payers(world, call).is_empty() {
+            return Vec::new();
+        }
+        let caller_pays = Allowed::act_as(with_account(world, call, self.position(call), call.from));
+        vec![Allowed::Revert, caller_pays, Allowed::Declared]
+    }
+
+    /// As before, except that an allowance is spent.
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        let extra: Vec<_> = new.trace.changes.iter().filter(|change| !old.trace.changes.contains(change)).collect();
+        old.trace.succeeded()
+            && old.trace.changes.iter().all(|change| new.trace.changes.contains(change))
+            && (same_shape(old.trace, new.trace) || old.trace.transfers().count() == 0 && new.trace.transfers().count() == 0)
+            && matches!(extra[..], [spent] if spent.after < spent.before)
+    }
+}
+
+impl Hazard for ArbitraryFrom {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let (world, attacker) = (hunt.world, hunt.attacker());
+        let users: Vec<Address> = world.actors_of(ActorKind::User).map(|actor| actor.address).collect();
+        let (Some(entry), Some(victim)) = (hunt.pick(&self.entries.0), hunt.pick(&users)) else { return Vec::new() };
+        let (call, _) = hunt.attempt(entry, Some(attacker));
+        vec![vec![with_account(world, &call, self.position(&call), victim)], vec![call]]
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, evm, history) = (scene.world, &mut *scene.evm, scene.history);
+        // A role may have been given the right to move others' funds, and so may an account that was ever named.
+        let is_outsider = world.actor(call.from).is_some_and(|actor| actor.kind != ActorKind::Privileged);
+        if !self.entries.include(world, call) || !is_outsider || was_named(world, history, call.from, None) {
+            return None;
+        }
+        let mut victims = self.payers(world, call);
+        victims.retain(|&payer| world.actor(payer).is_some() && !was_named(world, history, call.from, Some(payer)));
+        let gauges: Vec<Gauge> = victims.iter().flat_map(|&victim| Gauge::holdings(world, victim)).collect();
+        let signed = |trace: &salve_evm::Trace| trace.recoveries().any(|it| it.signer.is_some_and(|signer| victims.contains(&signer)));
+        let after = trial(evm, &[call], |evm, trace| (!signed(trace)).then(|| Gauge::read_all(&gauges, evm)))??;
+        let readings = gauges.into_iter().zip(after).map(|(gauge, after)| Reading { movement: Movement::between(gauge.read(evm), after), gauge });
+        let loss = readings.into_iter().find(|reading| matches!(reading.movement, Movement::Falls(_)))?;
+        let (who, function) = (account_name(world, call.from), function_name(world, call));
+        let text = format!("{who} calls {function} with another's account, without consent: {}", loss.describe(world));
+        Some(Harm { text, check: Check::succeeds_with(vec![loss]) })
+    }
+}

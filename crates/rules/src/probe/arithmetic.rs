@@ -1,0 +1,248 @@
+//! A sum, a product or a conversion that wraps. Watchpoints on the old code see its operands.
+
+use alloy_dyn_abi::DynSolValue;
+use alloy_primitives::{Address, I256, Selector, U256};
+use alloy_sol_types::SolCall;
+use salve_evm::{Evm, Hit, Trace, opcode};
+use salve_harness::{
+    fuzz::{Allowed, Call, Run, Trigger},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    world::{MockKind, World, mocks::mintCall},
+};
+use salve_solidity::model::{BinaryOp, Expr, ExprKind, Type, UnaryOp};
+
+use super::{
+    Rule,
+    arguments::rewrite,
+    target::{Entries, Target, function_name, same_shape, simulate},
+};
+use crate::detect::Wrap;
+
+pub(super) struct Arithmetic {
+    entries: Entries,
+    operation: Operation,
+    bits: usize,
+    signed: bool,
+    /// A conversion's input is signed.
+    from_signed: bool,
+    pcs: Vec<usize>,
+    /// Holds the old code.
+    old: Evm,
+    old_code: Address,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Operation {
+    Add,
+    Sub,
+    Mul,
+    Pow,
+    Div,
+    Convert,
+}
+
+impl Operation {
+    fn of(expr: &Expr) -> Option<Self> {
+        let op = match &expr.kind {
+            ExprKind::Binary { op, .. } | ExprKind::Assign { op: Some(op), .. } => *op,
+            ExprKind::Unary { op: UnaryOp::PreInc | UnaryOp::PostInc, .. } => BinaryOp::Add,
+            ExprKind::Unary { op: UnaryOp::PreDec | UnaryOp::PostDec | UnaryOp::Neg, .. } => BinaryOp::Sub,
+            ExprKind::Convert(_) => return Some(Self::Convert),
+            _ => return None,
+        };
+        match op {
+            BinaryOp::Add => Some(Self::Add),
+            BinaryOp::Sub => Some(Self::Sub),
+            BinaryOp::Mul => Some(Self::Mul),
+            BinaryOp::Pow => Some(Self::Pow),
+            BinaryOp::Div => Some(Self::Div),
+            _ => None,
+        }
+    }
+}
+
+impl Arithmetic {
+    pub(super) fn new(target: &Target<'_>, wrap: Wrap) -> Result<Self, String> {
+        let site = target.detection.site;
+        let mut expr = target.expr(site.function, site.span).ok_or("the operation is not in a function's body")?;
+        if wrap == Wrap::DivisionFirst {
+            expr.walk(&mut |inner| expr = if Operation::of(inner) == Some(Operation::Div) { inner } else { expr });
+        }
+        let operation = Operation::of(expr).ok_or("this operation cannot be watched")?;
+        let (bits, signed) = match expr.ty {
+            Type::Uint(bits) => (usize::from(bits), false),
+            Type::Int(bits) => (usize::from(bits), true),
+            _ => (256, false),
+        };
+        let instructions = target.instructions();
+        let exactly = |at: usize, expr: &Expr| instructions[at].range == expr.span.range() && target.is_within(&instructions[at], expr.span);
+        let (pcs, from_signed): (Vec<usize>, bool) = if let ExprKind::Convert(inner) = &expr.kind {
+            // A conversion has no instruction of its own: its input is on the stack once the inner code has ended.
+            let ends = (1..instructions.len()).filter(|&at| {
+                let comes_back = instructions[at..].iter().take(12).any(|next| next.opcode == opcode::JUMPDEST && target.is_within(next, inner.span));
+                target.is_within(&instructions[at - 1], inner.span) && !target.is_within(&instructions[at], inner.span) && !comes_back
+            });
+            let ends = ends.filter(|&at| instructions[at - 1].opcode != opcode::JUMP);
+            (ends.map(|at| instructions[at].pc).collect(), matches!(inner.ty, Type::Int(_)))
+        } else {
+            let opcodes: &[u8] = match operation {
+                Operation::Add => &[opcode::ADD],
+                Operation::Sub => &[opcode::SUB, opcode::ADD],
+                Operation::Mul => &[opcode::MUL],
+                Operation::Pow => &[opcode::EXP],
+                _ => &[opcode::DIV],
+            };
+            // An optimiser turns a subtraction of a constant into an addition, and may blur the source range.
+            let matching = |opcode: u8, exact: bool| -> Vec<usize> {
+                let near = |at: usize| if exact { exactly(at, expr) } else { target.is_within(&instructions[at], expr.span) };
+                (0..instructions.len()).filter(|&at| instructions[at].opcode == opcode && near(at)).map(|at| instructions[at].pc).collect()
+            };
+            let tries = [true, false].into_iter().flat_map(|exact| opcodes.iter().map(move |&opcode| (opcode, exact)));
+            (tries.map(|(opcode, exact)| matching(opcode, exact)).find(|pcs| !pcs.is_empty()).unwrap_or_default(), false)
+        };
+        if pcs.is_empty() {
+            return Err("the compiler left no instruction for this operation to watch".to_owned());
+        }
+        let (old, old_code) = (target.world.evm.clone(), target.world.implementation);
+        Ok(Self { entries: target.entries.clone(), operation, bits, signed, from_signed, pcs, old, old_code })
+    }
+
+    fn hits<'t>(&self, trace: &'t Trace) -> impl Iterator<Item = &'t Hit> {
+        trace.hits.iter().filter(|hit| self.pcs.contains(&(hit.pc as usize)))
+    }
+
+    fn fits(&self, value: I256) -> bool {
+        value.bits() as usize <= self.bits && value.asr(self.bits - 1).into_raw().wrapping_add(U256::ONE) <= U256::ONE
+    }
+
+    fn wraps(&self, hit: &Hit) -> bool {
+        let [left, right, _] = hit.operands;
+        let (a, b) = (I256::from_raw(left), I256::from_raw(right));
+        let result = match (self.operation, self.signed) {
+            (Operation::Div, _) => return left.checked_rem(right).is_some_and(|rest| !rest.is_zero()),
+            (Operation::Convert, true) => return !self.fits(a) || a.is_negative() && !self.from_signed,
+            (Operation::Convert, false) => Some(left).filter(|_| !(self.from_signed && a.is_negative())),
+            (Operation::Add, true) => return a.checked_add(b).is_none_or(|sum| !self.fits(sum)),
+            (Operation::Sub, true) if hit.opcode == opcode::ADD => return a.checked_add(b).is_none_or(|sum| !self.fits(sum)),
+            (Operation::Sub, true) => return a.checked_sub(b).is_none_or(|rest| !self.fits(rest)),
+            (Operation::Mul | Operation::Pow, true) => return a.checked_mul(b).is_none_or(|product| !self.fits(product)),
+            (Operation::Sub, false) if hit.opcode == opcode::ADD => return left.checked_add(right).is_some(),
+            (Operation::Add, false) => left.checked_add(right),
+            (Operation::Sub, false) => left.checked_sub(right),
+            (Operation::Mul, false) => left.checked_mul(right),
+            (Operation::Pow, false) => left.checked_pow(right),
+        };
+        result.is_none_or(|result| result.bit_len() > self.bits)
+    }
+
+    /// What the old code does for this call, in a state that any version made.
+    fn on_old_code(&self, world: &World, evm: &Evm, call: &Call) -> Trace {
+        let (mut evm, code) = (evm.clone(), world.implementation_in(evm));
+        evm.copy_code(code, &self.old, self.old_code);
+        evm.watch(code, self.pcs.iter().copied());
+        call.run(&mut evm)
+    }
+
+    /// Operands to put in place of the present ones, so that the operation just wraps.
+    fn remedies(&self, hit: &Hit) -> Vec<(U256, U256)> {
+        let limit = U256::MAX >> (256 - self.bits + usize::from(self.signed));
+        let [left, right, _] = hit.operands;
+        let beyond = |other: U256| match self.operation {
+            Operation::Add => limit.saturating_sub(other).saturating_add(U256::ONE),
+            Operation::Sub => other.saturating_add(U256::ONE),
+            Operation::Mul => limit.checked_div(other).unwrap_or(limit).saturating_add(U256::ONE),
+            _ => limit.saturating_add(U256::ONE).saturating_add(left),
+        };
+        vec![(right, beyond(left)), (left, beyond(right))]
+    }
+}
+
+impl Rule for Arithmetic {}
+
+impl Trigger for Arithmetic {
+    fn prepare(&self, old: &mut Evm) {
+        old.watch(self.old_code, self.pcs.iter().copied());
+    }
+
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        // Keeping a remainder changes honest amounts, which only a person can accept.
+        if self.operation == Operation::Div || !self.hits(old.trace).any(|hit| self.wraps(hit)) {
+            return Vec::new();
+        }
+        [Allowed::Revert].into_iter().chain((self.bits < 256).then_some(Allowed::Declared)).collect()
+    }
+
+    /// A wider type gives the true result: the same steps, with other amounts.
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        !old.trace.succeeded() || same_shape(old.trace, new.trace)
+    }
+}
+
+impl Hazard for Arithmetic {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let (world, attacker) = (hunt.world, hunt.attacker());
+        let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
+        let from = hunt.chance(60).then_some(attacker);
+        let (call, _) = hunt.attempt(entry, from);
+        let trace = self.on_old_code(world, &hunt.evm, &call);
+        let hits: Vec<Hit> = self.hits(&trace).copied().collect();
+        let mut swaps = hunt.pick(&hits).map(|hit| self.remedies(&hit)).unwrap_or_default();
+        swaps.extend(hits.last().map(|hit| self.remedies(hit)).unwrap_or_default());
+
+        let mut numbers = vec![call.value];
+        rewrite(world, &call, |_, leaf| numbers.extend(leaf.as_uint().map(|(number, _)| number)));
+        // An operand that is computed from an argument: scale the argument, or push it to an extreme.
+        if let Some(number) = hunt.pick(&numbers) {
+            let scaled = swaps.iter().filter_map(|(from, to)| to.checked_div(*from)?.checked_add(U256::ONE)?.checked_mul(number));
+            let shifted = swaps.iter().map(|(from, to)| number.wrapping_add(to.wrapping_sub(*from)));
+            let extreme = [U256::MAX, U256::ONE << 255, U256::ONE << self.bits.min(255)];
+            let others: Vec<U256> = scaled.take(2).chain(shifted.take(2)).chain(hunt.pick(&extreme)).collect();
+            swaps.extend(others.into_iter().map(|other| (number, other)));
+        }
+        swaps.dedup();
+        let tokens: Vec<Address> = world.mocks_of(MockKind::Token).map(|mock| mock.address).collect();
+        let ending = |(from, to): (U256, U256)| {
+            let mut changed = rewrite(world, &call, |_, leaf| match leaf {
+                DynSolValue::Uint(number, bits) if *number == from => *number = to.min(U256::MAX >> (256 - *bits)),
+                _ => {}
+            });
+            changed.value = if changed.value == from && !from.is_zero() { to } else { changed.value };
+            let needs_funds = self.bits < 200 && (100..200).contains(&to.bit_len());
+            let mint = |&token: &Address| Call::new(attacker, token, mintCall { to: call.from, amount: to }.abi_encode());
+            tokens.iter().filter(|_| needs_funds).map(mint).chain([changed]).collect()
+        };
+        [vec![call.clone()]].into_iter().chain(swaps.into_iter().map(ending)).collect()
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, evm) = (scene.world, &mut *scene.evm);
+        let actual = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
+        let old = self.on_old_code(world, evm, call);
+        let hit = self.hits(&old).find(|hit| self.wraps(hit) && !old.frames[hit.frame].undone)?;
+        let paid = |trace: &Trace| trace.transfers().map(|frame| frame.value).collect::<Vec<_>>();
+        if old.output != actual.output || paid(&old) != paid(&actual) || !old.changes.iter().all(|change| actual.changes.contains(change)) {
+            return None;
+        }
+        let [left, right, _] = hit.operands;
+        let what = match self.operation {
+            Operation::Add => format!("{right} + {left} wraps"),
+            Operation::Sub if hit.opcode == opcode::SUB => format!("{left} - {right} wraps"),
+            Operation::Sub => "a subtraction wraps".to_owned(),
+            Operation::Mul => format!("{right} * {left} wraps"),
+            Operation::Pow => format!("{left} ** {right} wraps"),
+            Operation::Div => format!("{left} / {right} loses its remainder"),
+            Operation::Convert => format!("{left} is cut to {} bits", self.bits),
+        };
+        let function = function_name(world, call);
+        let Some(check) = Check::effects(world, evm, call) else {
+            let answer = actual.word().filter(|_| self.operation != Operation::Div)?;
+            let reading = Reading { gauge: Gauge::View { to: call.to, data: call.data.clone(), word: 0 }, movement: Movement::Is(answer) };
+            return Some(Harm { text: format!("{what}, and {function} answers {answer}"), check: Check::succeeds_with(vec![reading]) });
+        };
+        Some(Harm { text: format!("{what} in {function}: {}", check.describe(world)), check })
+    }
+}

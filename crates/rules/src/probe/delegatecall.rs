@@ -1,0 +1,97 @@
+//! A `delegatecall` to code that the caller chooses.
+
+use alloy_primitives::{Address, Selector};
+use salve_evm::{Evm, FrameKind, Trace};
+use salve_harness::{
+    fuzz::{Allowed, Call, Run, Trigger},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    world::{
+        World,
+        mocks::{MARKER, mark_slot},
+    },
+};
+use salve_solidity::model::VariableId;
+
+use super::{
+    Role, Rule,
+    arguments::with_account,
+    role::Test,
+    target::{Entries, Pcs, Target, account_name, function_name, outgoing, trial, was_named},
+};
+
+pub(super) struct Delegatecall {
+    entries: Entries,
+    site: Pcs,
+    allow_list: Option<Test>,
+    role: Role,
+}
+
+impl Delegatecall {
+    pub(super) fn new(target: &Target<'_>, allow_list: Option<VariableId>) -> Self {
+        let allow_list = allow_list.and_then(|list| Test::listed_in(target, list));
+        Self { entries: target.entries.clone(), site: target.calls_at_site(), allow_list, role: Role::of(target) }
+    }
+
+    fn is_listed(&self, world: &World, evm: &mut Evm, code: Address) -> Option<bool> {
+        self.allow_list.as_ref()?.passes(world, evm, &Call::new(code, world.target, []))
+    }
+
+    fn foreign_code(&self, world: &World, trace: &Trace) -> Vec<Address> {
+        let delegated = outgoing(world, trace).filter(|frame| matches!(frame.kind, FrameKind::DelegateCall | FrameKind::CallCode));
+        delegated.filter(|frame| self.site.made(frame)).map(|frame| frame.code).collect()
+    }
+}
+
+impl Rule for Delegatecall {
+    fn doubt(&self) -> Option<String> {
+        self.role.doubt().filter(|_| self.allow_list.is_none())
+    }
+}
+
+impl Trigger for Delegatecall {
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let world = old.world;
+        let fired = self.entries.entered(world, old.call, old.trace)
+            && self.foreign_code(world, old.trace).into_iter().any(|code| match self.is_listed(world, &mut old.before, code) {
+                Some(listed) => !listed,
+                None => self.role.may_lack(world, &mut old.before, old.call),
+            });
+        if fired { vec![Allowed::Revert] } else { Vec::new() }
+    }
+}
+
+impl Hazard for Delegatecall {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let (world, attacker) = (hunt.world, hunt.attacker());
+        let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
+        let (call, _) = hunt.attempt(entry, Some(attacker));
+        let mut endings = vec![vec![with_account(world, &call, None, MARKER)]];
+        // The code may be chosen in one call and run in the next.
+        let functions = hunt.functions();
+        let setter = hunt.working(&functions, Some(attacker));
+        endings.extend(setter.map(|(setter, _)| vec![with_account(world, &setter, None, MARKER), call]));
+        endings
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, evm) = (scene.world, &mut *scene.evm);
+        let gauge = Gauge::Slot { address: world.target, slot: mark_slot() };
+        let marks = gauge.read(evm);
+        let marked = self.entries.include(world, call) && trial(evm, &[call], |evm, _| gauge.read(evm) != marks)?;
+        let vouched_for = self.is_listed(world, evm, MARKER) == Some(true)
+            || was_named(world, scene.history, MARKER, None)
+            || scene.history.iter().any(|past| {
+                super::target::names(&past.call.data, MARKER) && self.role.holds(world, evm, past.call.from) == Some(true)
+            });
+        if !marked || vouched_for || !self.role.lacks(world, evm, scene.history, call) {
+            return None;
+        }
+        let (who, function) = (account_name(world, call.from), function_name(world, call));
+        let text = format!("{who} has {function} run foreign code, which writes to the contract's storage");
+        Some(Harm { text, check: Check::succeeds_with(vec![Reading { gauge, movement: Movement::Changes }]) })
+    }
+}

@@ -1,0 +1,159 @@
+//! A set-up function that can run again, that anyone can run first, or that runs on the bare implementation.
+
+use alloy_primitives::Selector;
+use rustc_hash::FxHashSet;
+use salve_evm::Trace;
+use salve_harness::{
+    fuzz::{Allowed, Call, ExtraWrite, Run, Trigger},
+    witness::{Check, Harm, Hazard, Hunt, Scene},
+    world::{ActorKind, World, written},
+};
+use salve_solidity::model::Type;
+
+use super::{
+    Role, Rule,
+    arguments::rewrite,
+    target::{Entries, Target, account_name, function_name, simulate},
+};
+
+pub(super) struct Initializer {
+    entries: Entries,
+    role: Role,
+    runs_once: bool,
+    /// It is the call that started the world.
+    starts_world: bool,
+    /// Flags and versions that no other function sets.
+    marks: FxHashSet<String>,
+}
+
+impl Initializer {
+    pub(super) fn new(target: &Target<'_>, runs_once: bool) -> Self {
+        let (model, world) = (target.model, target.world);
+        let others = model.entries(target.contract).into_iter().filter(|entry| entry.id != target.detection.entry);
+        let in_use: FxHashSet<_> = others.flat_map(|entry| written(model, target.contract, entry)).collect();
+        let marks = model.state_variables(target.contract).filter(|variable| {
+            matches!(variable.ty, Type::Bool | Type::Uint(..=64)) && !in_use.contains(&variable.id)
+        });
+        Self {
+            entries: target.entries.clone(),
+            role: Role::of(target),
+            runs_once,
+            starts_world: world.uninitialized.as_ref().is_some_and(|(_, call)| target.entries.include(world, call)),
+            marks: marks.map(|variable| variable.name.clone()).collect(),
+        }
+    }
+}
+
+fn overwrites(world: &World, trace: &Trace) -> bool {
+    let first_touch = |slot| trace.accesses.iter().find(|access| access.address == world.target && access.slot == slot);
+    let mut writes = trace.accesses.iter().filter(|access| access.address == world.target && access.written.is_some());
+    writes.any(|write| first_touch(write.slot).is_some_and(|first| !first.value.is_zero()))
+}
+
+/// The set-up's own call, from the attacker and naming it for every role.
+fn taken_over(hunt: &mut Hunt<'_, '_>, call: &Call) -> Call {
+    let (world, attacker) = (hunt.world, hunt.attacker());
+    let call = rewrite(world, call, |_, leaf| {
+        if leaf.as_address().is_some_and(|address| world.actor(address).is_some()) {
+            *leaf = attacker.into();
+        }
+    });
+    Call { from: attacker, ..call }
+}
+
+impl Rule for Initializer {}
+
+impl Trigger for Initializer {
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let world = old.world;
+        let fired = old.trace.succeeded()
+            && self.entries.entered(world, old.call, old.trace)
+            && if self.runs_once && self.starts_world {
+                world.uninitialized.as_ref().is_some_and(|(_, call)| call.from != old.call.from)
+            } else if self.runs_once {
+                self.role.may_lack(world, &mut old.before, old.call)
+            } else {
+                overwrites(world, old.trace)
+                    || old.history.iter().any(|past| past.call.to == world.target)
+                    || !self.starts_world && self.role.may_lack(world, &mut old.before, old.call)
+            };
+        if fired { vec![Allowed::Revert] } else { Vec::new() }
+    }
+
+    fn explains(&self, old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
+        write.is_mark()
+            && write.keys.is_empty()
+            && old.is_none_or(|old| self.entries.include(old.world, old.call))
+            && write.variable.as_ref().map_or(write.new.bit_len() <= 8, |name| self.marks.contains(name))
+    }
+}
+
+impl Hazard for Initializer {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn precedes_initializer(&self) -> bool {
+        self.runs_once && self.starts_world
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let (world, attacker) = (hunt.world, hunt.attacker());
+        let again = world.uninitialized.as_ref().map(|(_, call)| taken_over(hunt, call));
+        let fresh = hunt.working(&self.entries.0, Some(attacker)).map(|(call, _)| call);
+        [again, fresh].into_iter().flatten().map(|call| vec![call]).collect()
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, evm) = (scene.world, &mut *scene.evm);
+        let trace = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
+        let is_outsider = world.actor(call.from).is_some_and(|actor| actor.kind != ActorKind::Privileged);
+        let entitled = self.role.holds(world, evm, call.from) == Some(true);
+        let first_run = !overwrites(world, &trace) && self.starts_world && !self.runs_once;
+        if !is_outsider || entitled || first_run {
+            return None;
+        }
+        let check = Check::effects(world, evm, call)?;
+        let (who, function, when) = (account_name(world, call.from), function_name(world, call), if self.runs_once { "first" } else { "again" });
+        Some(Harm { text: format!("{who} runs {function} {when}: {}", check.describe(world)), check })
+    }
+}
+
+/// The implementation behind the proxy can be initialised by anyone.
+pub(super) struct OpenImplementation {
+    entries: Entries,
+}
+
+impl OpenImplementation {
+    pub(super) fn new(target: &Target<'_>) -> Self {
+        Self { entries: target.entries.clone() }
+    }
+}
+
+impl Rule for OpenImplementation {}
+
+impl Trigger for OpenImplementation {
+    /// Nothing that goes through the proxy may change.
+    fn fired(&self, _old: &mut Run<'_>) -> Vec<Allowed> {
+        Vec::new()
+    }
+}
+
+impl Hazard for OpenImplementation {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let (world, to) = (hunt.world, hunt.world.implementation_in(&hunt.evm));
+        world.uninitialized.iter().map(|(_, call)| vec![Call { to, ..taken_over(hunt, call) }]).collect()
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let world = scene.world;
+        let is_bare = world.is_upgradeable() && call.to == world.implementation_in(scene.evm);
+        let check = is_bare.then(|| Check::effects(world, scene.evm, call)).flatten()?;
+        let (who, function) = (account_name(world, call.from), function_name(world, call));
+        Some(Harm { text: format!("{who} runs {function} on the implementation itself, and takes its roles"), check })
+    }
+}

@@ -1,0 +1,65 @@
+//! Authority taken from `tx.origin`. A right fix acts as the old code does when the origin is the caller.
+
+use alloy_primitives::Selector;
+use salve_harness::{
+    fuzz::{Allowed, Call, Run, Trigger},
+    witness::{Check, Harm, Hazard, Hunt, Scene},
+    world::ActorKind,
+};
+
+use super::{
+    Rule,
+    target::{Entries, Target, account_name, function_name, simulate},
+};
+
+pub(super) struct Origin {
+    entries: Entries,
+}
+
+impl Origin {
+    pub(super) fn new(target: &Target<'_>) -> Self {
+        Self { entries: target.entries.clone() }
+    }
+}
+
+fn direct(call: &Call) -> Call {
+    Call { origin: Some(call.from), ..call.clone() }
+}
+
+impl Rule for Origin {}
+
+impl Trigger for Origin {
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let relayed = old.call.tx(&old.before).origin != old.call.from;
+        if relayed && self.entries.entered(old.world, old.call, old.trace) { vec![Allowed::act_as(direct(old.call))] } else { Vec::new() }
+    }
+}
+
+impl Hazard for Origin {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let world = hunt.world;
+        let plain = world.actors.iter().filter(|actor| !actor.contract && actor.kind != ActorKind::Attacker);
+        let victim = hunt.pick(&plain.map(|actor| actor.address).collect::<Vec<_>>());
+        let lure = world.actors_of(ActorKind::Attacker).find(|actor| actor.contract);
+        let honest = hunt.working(&self.entries.0, victim).zip(lure);
+        honest.map(|((call, _), lure)| vec![Call { from: lure.address, origin: victim, ..call }]).into_iter().collect()
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, evm) = (scene.world, &mut *scene.evm);
+        let victim = call.origin.filter(|origin| *origin != call.from && self.entries.include(world, call))?;
+        let (lured, alone) = (simulate(evm, call), simulate(evm, &direct(call)));
+        // Recording the origin grants nothing; debiting it, or getting past a check by it, does.
+        let debits = lured.changes.iter().any(|change| change.after < change.before && !alone.changes.iter().any(|it| it.slot == change.slot));
+        if !lured.succeeded() || alone.succeeded() && !debits && lured.transfers().count() <= alone.transfers().count() {
+            return None;
+        }
+        let check = Check::effects(world, evm, call)?;
+        let (victim, function, seen) = (account_name(world, victim), function_name(world, call), check.describe(world));
+        Some(Harm { text: format!("a contract that {victim} touches calls {function} with {victim}'s authority: {seen}"), check })
+    }
+}

@@ -1,0 +1,176 @@
+//! Reentrancy. The harm is an outcome that the same calls cannot give when they are made one after another.
+
+use alloy_primitives::{Address, Selector, U256};
+use alloy_sol_types::SolCall;
+use salve_evm::{Callback, Change, Evm, Reentry, Trace};
+use salve_harness::{
+    fuzz::{Allowed, Call, Run, Trigger},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    world::{
+        MockKind, World,
+        mocks::{TokenStyle, mockStyleCall},
+    },
+};
+use salve_solidity::model::FunctionId;
+
+use super::{
+    Rule,
+    target::{Entries, Target, account_name, function_name, names, simulate},
+};
+
+/// A wallet that is given less cannot write to storage, and so cannot do anything by re-entering.
+const GAS_TO_REENTER: u64 = 25_000;
+/// A gain below this fraction of the amount that moves is rounding.
+const ROUNDING_BITS: usize = 20;
+
+pub(super) struct Reentrancy {
+    entries: Entries,
+    reentries: Entries,
+}
+
+/// What one order of the calls left behind.
+struct Outcome {
+    calls: Vec<Call>,
+    all_succeeded: bool,
+    state: (Vec<Change>, Vec<U256>),
+}
+
+impl Reentrancy {
+    pub(super) fn new(target: &Target<'_>, reentries: &[FunctionId]) -> Self {
+        let mut reentries = target.selectors(reentries);
+        reentries.0.extend(&target.entries.0);
+        Self { entries: target.entries.clone(), reentries }
+    }
+}
+
+impl Rule for Reentrancy {}
+
+impl Trigger for Reentrancy {
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let reentered = old.trace.reentries(old.world.target).next().is_some();
+        let scripted = matches!(old.call.callback, Callback::Reenter(_));
+        if reentered && scripted { Allowed::for_reentry(old.call) } else { Vec::new() }
+    }
+}
+
+impl Hazard for Reentrancy {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn opening(&self, world: &World) -> Vec<Call> {
+        let hooks = mockStyleCall { value: TokenStyle::CallsBack as u8 }.abi_encode();
+        let moves = world.moves().into_iter().map(|step| step.call);
+        moves.filter(|call| call.data == hooks && world.mock(call.to).is_some_and(|mock| mock.kind == MockKind::Token)).collect()
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let attacker = hunt.attacker();
+        let from = hunt.chance(80).then_some(attacker);
+        let Some((mut outer, mut trace)) = hunt.working(&self.entries.0, from) else { return Vec::new() };
+        if called_wallet(&trace).is_none() {
+            outer.as_wallet = true;
+            trace = simulate(&mut hunt.evm, &outer);
+        }
+        let Some(wallet) = called_wallet(&trace) else { return Vec::new() };
+        let any = hunt.functions();
+        let others = [&self.reentries.0, &self.reentries.0, &any].map(|among| hunt.working(among, Some(wallet)));
+        let mut inner: Vec<Call> = [outer.clone()].into_iter().chain(others.into_iter().flatten().map(|(call, _)| call)).collect();
+        inner.dedup();
+
+        // A second payment needs someone else's funds in the contract.
+        let depositor = hunt.world.actors_of(salve_harness::world::ActorKind::User).next().map(|actor| actor.address);
+        let deposit = hunt.history.iter().rfind(|past| past.call.from == wallet && past.call.to == outer.to);
+        let deposit = deposit.zip(depositor).map(|(past, from)| Call { from, warp: 0, roll: 0, ..past.call.clone() });
+        let mut endings = Vec::new();
+        for inner in inner {
+            let reentry = Reentry { to: inner.to, data: inner.data, value: inner.value, times: 1, bubble: false };
+            let call = Call { callback: Callback::Reenter(reentry), callback_of: Some(wallet), ..outer.clone() };
+            endings.push(vec![call.clone()]);
+            endings.extend(deposit.clone().map(|deposit| vec![deposit, call]));
+        }
+        endings
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, evm) = (scene.world, &mut *scene.evm);
+        let Callback::Reenter(reentry) = &call.callback else { return None };
+        let trace = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
+        let kept = trace.reentries(world.target).filter(|frame| !frame.undone && frame.input == reentry.data);
+        let kept: Vec<Address> = kept.map(|frame| frame.from).collect();
+        let wallet = *kept.first()?;
+
+        let outer = call.clone().with_callback(Callback::Accept);
+        let inner = Call { as_wallet: true, origin: call.origin, ..Call::new(wallet, reentry.to, reentry.data.clone()) };
+        let inner = inner.with_value(reentry.value);
+        let in_on_it = |account: &Address| {
+            [wallet, call.from].contains(account) || world.is_attacker(*account) || names(&reentry.data, *account)
+        };
+        let side: Vec<Address> = world.actors.iter().map(|actor| actor.address).filter(in_on_it).collect();
+        let nested = Outcome::of(evm, &side, vec![call.clone()]);
+        let orders = (0..=kept.len()).map(|place| {
+            let mut calls = vec![inner.clone(); kept.len()];
+            calls.insert(place, outer.clone());
+            calls
+        });
+        let orders: Vec<Outcome> = orders.chain([vec![outer.clone()], Vec::new()]).map(|calls| Outcome::of(evm, &side, calls)).collect();
+        if orders.iter().any(|order| order.state == nested.state) {
+            return None;
+        }
+
+        let holdings: Vec<Gauge> = side.iter().flat_map(|&account| Gauge::holdings(world, account)).collect();
+        let possible_in_turn = orders.iter().any(|order| order.all_succeeded && order.calls.len() > kept.len());
+        let broken_rule = !possible_in_turn && self.reentries.select(world, &reentry.data);
+        let readings = excess(evm, &holdings, &nested, &orders, false).or_else(|| {
+            let slots = nested.state.0.iter().map(|change| Gauge::Slot { address: change.address, slot: change.slot });
+            let anything: Vec<Gauge> = holdings.iter().cloned().chain(Gauge::facts(world, None)).chain(slots).collect();
+            excess(evm, &anything, &nested, &orders, true).filter(|_| broken_rule)
+        })?;
+
+        let (who, outer, inner) = (account_name(world, wallet), function_name(world, call), function_name(world, &inner));
+        let check = Check::succeeds_with(readings);
+        let seen = check.describe(world);
+        let text = format!("{who} re-enters {inner} during {outer}: {seen}, which the same calls in turn cannot do");
+        Some(Harm { text, check })
+    }
+}
+
+fn called_wallet(trace: &Trace) -> Option<Address> {
+    trace.frames.iter().find(|frame| frame.wallet && !frame.read_only && frame.gas > GAS_TO_REENTER).map(|frame| frame.to)
+}
+
+impl Outcome {
+    fn of(evm: &mut Evm, side: &[Address], calls: Vec<Call>) -> Self {
+        let mark = evm.mark();
+        let failures = calls.iter().filter(|call| !call.run(evm).succeeded()).count();
+        let state = (evm.changes_since(mark), side.iter().map(|&account| evm.balance(account)).collect());
+        evm.rollback(mark);
+        Self { calls, all_succeeded: failures == 0, state }
+    }
+
+    fn read(&self, evm: &mut Evm, gauges: &[Gauge]) -> Vec<U256> {
+        let mark = evm.mark();
+        self.calls.iter().for_each(|call| drop(call.run(evm)));
+        let values = Gauge::read_all(gauges, evm);
+        evm.rollback(mark);
+        values
+    }
+}
+
+/// For every order, a gauge that the nested calls leave higher, or with `either_way`, just different.
+fn excess(evm: &mut Evm, gauges: &[Gauge], nested: &Outcome, orders: &[Outcome], either_way: bool) -> Option<Vec<Reading>> {
+    let (start, reached) = (Gauge::read_all(gauges, evm), nested.read(evm, gauges));
+    let mut chosen: Vec<usize> = Vec::new();
+    for order in orders {
+        let values = order.read(evm, gauges);
+        let tells = |&at: &usize| {
+            let noticeable = reached[at].abs_diff(values[at]) > reached[at].abs_diff(start[at]) >> ROUNDING_BITS;
+            noticeable && (either_way || reached[at] > values[at])
+        };
+        if !chosen.iter().any(tells) {
+            chosen.push((0..gauges.len()).find(tells)?);
+        }
+    }
+    let reading = |at: usize| Reading { gauge: gauges[at].clone(), movement: Movement::between(start[at], reached[at]) };
+    Some(chosen.into_iter().map(reading).collect())
+}

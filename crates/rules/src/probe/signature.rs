@@ -1,0 +1,153 @@
+//! A signature that works more than once, elsewhere, or for something that was not signed.
+
+use alloy_dyn_abi::DynSolValue;
+use alloy_json_abi::Param;
+use alloy_primitives::{B256, Selector, U256, uint};
+use salve_evm::{Recovery, Trace};
+use salve_harness::{
+    fuzz::{Allowed, Call, ExtraWrite, Past, Run, Trigger},
+    witness::{Check, Harm, Hazard, Hunt, Scene},
+    world::World,
+};
+
+use super::{
+    Rule,
+    arguments::{decode, rewrite},
+    target::{Entries, Target, function_name, simulate},
+};
+use crate::detect::Replay;
+
+const CURVE_ORDER: U256 = uint!(0xfffffffffffffffffffffffffffffffebaaedce6af48a03bbfd25e8cd0364141_U256);
+
+pub(super) struct SignatureReplay {
+    entries: Entries,
+    missing: Replay,
+    /// The position of the parameter that is not signed.
+    unsigned: Option<usize>,
+    /// The old code checks a mark of its own, which is what a right fix sets.
+    has_marks: bool,
+}
+
+impl SignatureReplay {
+    pub(super) fn new(target: &Target<'_>, missing: Replay) -> Self {
+        let parameters = &target.model[target.detection.entry].parameters;
+        let unsigned = parameters.iter().position(|&parameter| missing == Replay::UnsignedParameter(parameter));
+        let has_marks = matches!(target.detection.facts, crate::detect::Facts::SignatureReplay { sibling_mark: Some(_), .. });
+        Self { entries: target.entries.clone(), missing, unsigned, has_marks }
+    }
+}
+
+fn valid(trace: &Trace) -> Option<Recovery> {
+    trace.recoveries().filter(|recovery| recovery.signer.is_some()).last()
+}
+
+fn was_used(history: &[Past], recovery: &Recovery) -> bool {
+    history.iter().flat_map(|past| &past.recoveries).any(|used| (used.digest, used.signer) == (recovery.digest, recovery.signer))
+}
+
+/// The values that exist to make a message unique. Only a name says so, since the old code makes no use of them.
+fn nonces(world: &World, call: &Call) -> Vec<DynSolValue> {
+    fn collect(inputs: &[Param], values: &[DynSolValue], found: &mut Vec<DynSolValue>) {
+        for (input, value) in inputs.iter().zip(values) {
+            match value.as_tuple() {
+                Some(fields) => collect(&input.components, fields, found),
+                None if ["nonce", "serial", "salt"].iter().any(|name| input.name.to_lowercase().contains(name)) => found.push(value.clone()),
+                None => {}
+            }
+        }
+    }
+    let mut found = Vec::new();
+    if let Some((function, values)) = world.subject.function(&call.data).zip(decode(world, call)) {
+        collect(&function.inputs, &values, &mut found);
+    }
+    found
+}
+
+/// The call with the mirror image of its signature, which anyone can compute.
+fn mirrored(call: &Call, recovery: &Recovery) -> Option<Call> {
+    let mut data = call.data.to_vec();
+    let at = data.windows(32).position(|window| recovery.s == *window)?;
+    let v = B256::with_last_byte(recovery.v);
+    let separate = || (4..data.len()).step_by(32).filter(|&start| data[start..].starts_with(v.as_slice())).min_by_key(|start| start.abs_diff(at));
+    let v_at = if data.get(at + 32) == Some(&recovery.v) { at + 32 } else { separate()? + 31 };
+    data[at..at + 32].copy_from_slice(&CURVE_ORDER.wrapping_sub(recovery.s.into()).to_be_bytes::<32>());
+    data[v_at] = 55 - recovery.v;
+    Some(Call { data: data.into(), ..call.clone() })
+}
+
+impl Rule for SignatureReplay {}
+
+impl Trigger for SignatureReplay {
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let world = old.world;
+        let entered = old.trace.succeeded() && self.entries.entered(world, old.call, old.trace);
+        let Some(recovery) = valid(old.trace).filter(|_| entered) else { return Vec::new() };
+        let own = nonces(world, old.call);
+        let signed_before = old.history.iter().filter(|past| !past.recoveries.is_empty());
+        let nonce_used = !self.has_marks && !own.is_empty() && signed_before.into_iter().any(|past| nonces(world, &past.call) == own);
+        let is_mirrored = U256::from_be_bytes(recovery.s.0) > CURVE_ORDER >> 1;
+        if was_used(old.history, &recovery) || nonce_used || is_mirrored { vec![Allowed::Revert] } else { Vec::new() }
+    }
+
+    fn explains(&self, old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
+        let Some(old) = old.filter(|old| self.entries.entered(old.world, old.call, old.trace)) else { return false };
+        let step = write.new.wrapping_sub(write.before);
+        let is_flag = step.is_power_of_two() || write.new == U256::from(old.before.block.timestamp);
+        let is_counter = write.keys.is_empty() && write.variable.as_ref().is_some_and(|name| name.to_lowercase().contains("nonce"));
+        valid(old.trace).is_some() && write.old == write.before && is_flag && (!write.keys.is_empty() || is_counter)
+    }
+}
+
+impl Hazard for SignatureReplay {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let (world, attacker) = (hunt.world, hunt.attacker());
+        let mut endings: Vec<Vec<Call>> = Vec::new();
+        let earlier = hunt.history.iter().rfind(|past| !past.recoveries.is_empty());
+        endings.extend(earlier.map(|past| vec![Call { warp: 0, roll: 0, ..past.call.clone() }]));
+        let Some((call, trace)) = hunt.working(&self.entries.0, None) else { return endings };
+        let Some(recovery) = valid(&trace) else { return endings };
+        let tampered = rewrite(world, &call, |at, leaf| match leaf {
+            DynSolValue::Address(address) if Some(at) == self.unsigned => *address = attacker,
+            DynSolValue::Uint(number, _) if Some(at) == self.unsigned => *number = number.saturating_add(U256::ONE),
+            _ => {}
+        });
+        endings.push(vec![tampered]);
+        let again = [Some(call.clone()), Some(Call { from: attacker, ..call.clone() }), mirrored(&call, &recovery)];
+        endings.extend(again.into_iter().flatten().map(|again| vec![call.clone(), again]));
+        endings
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, evm) = (scene.world, &mut *scene.evm);
+        let trace = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
+        let recovery = valid(&trace).filter(|recovery| recovery.signer.is_some_and(|signer| world.actor(signer).is_some()))?;
+        let same_digest = |trace: &Trace| trace.succeeded() && valid(trace).is_some_and(|other| other.digest == recovery.digest);
+        let what = match self.missing {
+            Replay::NotConsumed | Replay::Malleable => was_used(scene.history, &recovery).then_some("a signature that was already used")?,
+            Replay::NoDomain => {
+                let (mut other_chain, twin) = (evm.clone(), world.target.create(0));
+                other_chain.block.chain_id += 1;
+                let mut other_place = evm.clone();
+                other_place.copy_code(twin, evm, world.target);
+                evm.slots(world.target).into_iter().for_each(|(slot, value)| other_place.set_storage(twin, slot, value));
+                let elsewhere = valid(&Call { to: twin, ..call.clone() }.run(&mut other_place));
+                let unbound = same_digest(&call.run(&mut other_chain)) && elsewhere.is_some_and(|other| other.digest == recovery.digest);
+                unbound.then_some("a signature that is just as valid for another contract or chain")?
+            }
+            Replay::UnsignedParameter(_) => {
+                let other = rewrite(world, call, |at, leaf| match leaf {
+                    DynSolValue::Address(address) if Some(at) == self.unsigned => *address = address.create(0),
+                    DynSolValue::Uint(number, _) if Some(at) == self.unsigned => *number ^= U256::ONE,
+                    _ => {}
+                });
+                (other.data != call.data && same_digest(&simulate(evm, &other))).then_some("an argument that the signer never saw")?
+            }
+        };
+        let check = Check::effects(world, evm, call)?;
+        Some(Harm { text: format!("{} accepts {what}: {}", function_name(world, call), check.describe(world)), check })
+    }
+}

@@ -1,0 +1,154 @@
+//! A call or a token transfer whose failure goes unseen. The harm is books that say it worked.
+
+use alloy_primitives::{Address, Selector, U256};
+use alloy_sol_types::SolCall;
+use salve_evm::{Callback, Evm, Frame, Trace};
+use salve_harness::{
+    fuzz::{Allowed, Call, Run, Trigger},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    world::{
+        MockKind, MoveKind, World,
+        mocks::{TokenStyle, mockFailCall, mockStyleCall},
+    },
+};
+
+use super::{
+    Rule,
+    target::{Entries, Pcs, Target, account_name, function_name, outgoing, simulate, trial},
+};
+
+pub(super) struct Unchecked {
+    entries: Entries,
+    site: Pcs,
+}
+
+impl Unchecked {
+    pub(super) fn new(target: &Target<'_>) -> Self {
+        Self { entries: target.entries.clone(), site: target.calls_at_site() }
+    }
+
+    fn at_site<'t>(&self, world: &World, trace: &'t Trace) -> impl Iterator<Item = &'t Frame> {
+        outgoing(world, trace).filter(|frame| self.site.made(frame))
+    }
+}
+
+fn failed(frame: &Frame) -> bool {
+    !frame.read_only && (!frame.succeeded() || frame.output.first_chunk() == Some(&[0; 32]))
+}
+
+fn steer(from: Address, mock: Address, call: impl SolCall) -> Call {
+    Call::new(from, mock, call.abi_encode())
+}
+
+/// What the call would do if every wallet accepted and every mock worked.
+fn in_good_order(world: &World, evm: &mut Evm, call: &Call, mocks: &[Address]) -> Option<Trace> {
+    let moves = world.moves().into_iter().filter(|step| step.kind == MoveKind::Restore && mocks.contains(&step.call.to));
+    let calls: Vec<Call> = moves.map(|step| step.call).chain([call.clone().with_callback(Callback::Accept)]).collect();
+    trial(evm, &calls.iter().collect::<Vec<_>>(), |_, trace| trace.clone())
+}
+
+/// What the contract itself recorded.
+fn books(world: &World, trace: &Trace) -> (Vec<salve_evm::Change>, Vec<alloy_primitives::LogData>) {
+    let changes = trace.changes.iter().filter(|change| change.address == world.target).copied();
+    (changes.collect(), trace.logs.iter().filter(|log| log.address == world.target).map(|log| log.data.clone()).collect())
+}
+
+impl Rule for Unchecked {}
+
+impl Trigger for Unchecked {
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let (world, call) = (old.world, old.call);
+        if !self.entries.entered(world, call, old.trace) {
+            return Vec::new();
+        }
+        let mut allowed = Vec::new();
+        if old.trace.succeeded() && self.at_site(world, old.trace).any(failed) {
+            allowed.extend([Allowed::Revert, Allowed::Declared]);
+            allowed.extend((call.callback == Callback::Work).then(|| Allowed::act_as(call.clone().with_callback(Callback::Accept))));
+        }
+        // A safe wrapper also accepts a token that returns nothing, which the old code could not decode.
+        let is_silent = |frame: &&Frame| frame.succeeded() && frame.output.is_empty() && !frame.input.is_empty();
+        if let Some(silent) = self.at_site(world, old.trace).filter(|_| !old.trace.succeeded()).find(is_silent) {
+            let plain = mockStyleCall { value: TokenStyle::Reverts as u8 };
+            allowed.push(match world.mock(silent.to).map(|mock| mock.kind) {
+                Some(MockKind::Token | MockKind::Pair) => Allowed::ActAs { setup: vec![steer(call.from, silent.to, plain)], call: call.clone() },
+                _ => Allowed::Declared,
+            });
+        }
+        allowed
+    }
+
+    /// The same payments as before, with the one that failed still owed.
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        if !old.trace.succeeded() {
+            return true;
+        }
+        let amount = |frame: &Frame| frame.input.last_chunk::<32>().filter(|_| frame.value.is_zero()).map_or(frame.value, |word| U256::from_be_bytes(*word));
+        let mut amounts: Vec<U256> = self.at_site(old.world, old.trace).filter(|frame| failed(frame)).map(amount).collect();
+        amounts.push(amounts.iter().fold(U256::ZERO, |sum, amount| sum.saturating_add(*amount)));
+        let paid = |trace: &Trace| trace.transfers().map(|frame| (frame.to, frame.value)).collect::<Vec<_>>();
+        paid(old.trace) == paid(new.trace)
+            && old.trace.changes.iter().chain(&new.trace.changes).all(|change| {
+                let [was, is] = [&old.after, &new.after].map(|evm| evm.storage(change.address, change.slot));
+                is == was || is == change.before || change.address == old.world.target && amounts.contains(&is.abs_diff(was))
+            })
+    }
+}
+
+impl Hazard for Unchecked {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let (world, attacker) = (hunt.world, hunt.attacker());
+        let from = hunt.chance(50).then_some(attacker);
+        let Some((call, trace)) = hunt.working(&self.entries.0, from) else { return Vec::new() };
+        let mut endings = vec![vec![call.clone()], vec![Call { as_wallet: true, callback: Callback::Reject, callback_of: Some(call.from), ..call.clone() }]];
+        for frame in outgoing(world, &trace).filter(|frame| !frame.read_only) {
+            let refuse = steer(attacker, frame.to, mockFailCall { value: true });
+            let quietly = steer(attacker, frame.to, mockStyleCall { value: TokenStyle::ReturnsFalse as u8 });
+            let unapproved = steer(call.from, frame.to, salve_harness::world::mocks::approveCall { spender: world.target, amount: U256::ZERO });
+            match world.mock(frame.to).map(|mock| mock.kind) {
+                Some(MockKind::Token) => {
+                    if world.actor(call.from).is_some_and(|actor| actor.contract) {
+                        endings.push(vec![quietly.clone(), unapproved, call.clone()]);
+                    }
+                    endings.extend([vec![quietly, refuse.clone(), call.clone()], vec![refuse, call.clone()]]);
+                }
+                Some(_) => endings.push(vec![refuse, call.clone()]),
+                None if frame.wallet => endings.push(vec![Call { callback: Callback::Reject, callback_of: Some(frame.to), ..call.clone() }]),
+                None => {}
+            }
+        }
+        endings
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, evm) = (scene.world, &mut *scene.evm);
+        let trace = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
+        let failures: Vec<&Frame> = outgoing(world, &trace).filter(|frame| failed(frame)).collect();
+        let callees: Vec<Address> = failures.iter().map(|frame| frame.to).collect();
+        let worked = in_good_order(world, evm, call, callees.first().map(|_| &callees[..])?)?;
+        let mended = failures.iter().find(|failure| {
+            let moves_something = !failure.value.is_zero() || !failure.input.is_empty();
+            moves_something && outgoing(world, &worked).any(|frame| frame.to == failure.to && frame.input == failure.input && !failed(frame))
+        })?;
+        if books(world, &trace) != books(world, &worked) {
+            return None;
+        }
+        // A transfer of nothing loses nothing.
+        if trace.changes == worked.changes && trace.transfers().count() == worked.transfers().count() && world.mock(mended.to).is_none_or(|mock| mock.kind != MockKind::Stub) {
+            return None;
+        }
+        let mut check = Check::effects(world, evm, call).unwrap_or(Check::succeeds_with(Vec::new()));
+        let seen = if check.readings.is_empty() { "nothing shows that it failed".to_owned() } else { check.describe(world) };
+        // A fix may keep the payment owed instead of reverting, which these readings would show.
+        let claims = Gauge::claims(world, mended.to);
+        let after = trial(evm, &[call], |evm, _| Gauge::read_all(&claims, evm))?;
+        let claims = claims.into_iter().zip(after).map(|(gauge, after)| Reading { movement: Movement::between(gauge.read(evm), after), gauge });
+        check.readings.extend(claims.filter(|reading| reading.movement == Movement::Stays).collect::<Vec<_>>());
+        let (callee, function) = (account_name(world, mended.to), function_name(world, call));
+        Some(Harm { text: format!("the call to {callee} fails, and {function} goes on as if it had worked: {seen}"), check })
+    }
+}
