@@ -15,8 +15,10 @@ interface WitnessVm {
     function load(address account, bytes32 slot) external view returns (bytes32);
     function prank(address sender, address origin) external;
     function prevrandao(bytes32 value) external;
+    function revertToState(uint256 id) external returns (bool);
     function roll(uint256 number) external;
     function setNonceUnsafe(address account, uint64 nonce) external;
+    function snapshotState() external returns (uint256);
     function store(address account, bytes32 slot, bytes32 value) external;
     function warp(uint256 time) external;
 }
@@ -71,6 +73,23 @@ abstract contract WitnessBase {
     function send(address from, address origin, address to, uint256 value, bytes memory data) internal returns (bool done) {
         vm.prank(from, origin);
         (done,) = to.call{value: value, gas: 5_000_000}(data);
+    }
+
+    function gasOf(address from, address to, uint256 value, bytes memory data) internal returns (uint256 used) {
+        uint256 state = vm.snapshotState();
+        used = gasleft();
+        send(from, from, to, value, data);
+        used -= gasleft();
+        vm.revertToState(state);
+    }
+
+    /// @dev Where one account may make the call only once, each time has its own.
+    function repeat(uint160 times, address from, address to, uint256 value, bytes memory data) internal {
+        for (uint160 i = 1; i <= times; i++) {
+            address other = address(uint160(from) ^ i);
+            vm.deal(other, value);
+            if (!send(from, from, to, value, data)) send(other, other, to, value, data);
+        }
     }
 
     function read(address to, bytes memory data, uint256 index) internal view returns (uint256 word) {

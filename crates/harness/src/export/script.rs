@@ -6,7 +6,7 @@ use salve_evm::{Block, Callback};
 use super::{comment, literal, names::Names};
 use crate::{
     fuzz::{Call, RELAYER, describe},
-    witness::{Gauge, Movement, Replay},
+    witness::{Check, Gauge, Movement, Replay},
     world::{Purpose, Setup, World, mocks},
 };
 
@@ -73,6 +73,10 @@ impl<'w> Script<'w> {
             self.call(call, "");
         }
         self.announce(last);
+        if let Some((by, each)) = &replay.check.growth {
+            self.growth(by, last, *each, harm);
+            return self.flush();
+        }
         let readings = &replay.check.readings;
         let gauges: Vec<String> = readings.iter().map(|reading| self.gauge(&reading.gauge)).collect();
         if !gauges.is_empty() {
@@ -92,6 +96,18 @@ impl<'w> Script<'w> {
         }
         self.lines.push(format!("require(!harmed, {});", literal(harm)));
         self.flush()
+    }
+
+    fn growth(&mut self, by: &Call, last: &Call, each: u64, harm: &str) {
+        let [by, last] = [by, last].map(|call| {
+            let (from, to) = (self.names.address(call.from), self.names.address(call.to));
+            format!("{from}, {to}, {}, {}", call.value, self.names.data(&call.data, 4))
+        });
+        self.lines.extend([
+            format!("uint256 before = gasOf({last});"),
+            format!("repeat({}, {by});", Check::GROWTH),
+            format!("require(gain(before, gasOf({last})) < {}, {});", each * Check::GROWTH, literal(harm)),
+        ]);
     }
 
     fn announce(&mut self, call: &Call) {

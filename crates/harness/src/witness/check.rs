@@ -33,6 +33,9 @@ pub struct Reading {
 pub struct Check {
     pub succeeds: bool,
     pub readings: Vec<Reading>,
+    /// A call that, made again and again, adds at least this much gas to the last call each time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth: Option<(Call, u64)>,
 }
 
 impl Movement {
@@ -67,10 +70,32 @@ impl Reading {
 }
 
 impl Check {
-    pub const FAILS: Self = Self { succeeds: false, readings: Vec::new() };
+    pub const FAILS: Self = Self { succeeds: false, readings: Vec::new(), growth: None };
+    /// How often the call of a growth is made.
+    pub const GROWTH: u64 = 16;
 
     pub fn succeeds_with(readings: Vec<Reading>) -> Self {
-        Self { succeeds: true, readings }
+        Self { succeeds: true, readings, growth: None }
+    }
+
+    pub fn grows(by: Call, gas_each: u64) -> Self {
+        Self { succeeds: true, readings: Vec::new(), growth: Some((Call { warp: 0, roll: 0, ..by }, gas_each)) }
+    }
+
+    /// The gas that the call needs more once `by` has been made [`Self::GROWTH`] times, which it leaves made.
+    /// Where one account may make it only once, each time has its own.
+    pub fn added_gas(evm: &mut Evm, by: &Call, call: &Call) -> Option<u64> {
+        let gas = |evm: &mut Evm| Some(evm.simulate(&call.tx(evm))).filter(Trace::succeeded).map(|trace| trace.frames[0].gas_used);
+        let before = gas(evm)?;
+        for _ in 0..Self::GROWTH {
+            let from = by.from.create(evm.nonce(by.from));
+            evm.set_nonce(by.from, evm.nonce(by.from) + 1);
+            evm.set_balance(from, by.value);
+            if !by.run(evm).succeeded() {
+                Call { from, ..by.clone() }.run(evm);
+            }
+        }
+        gas(evm)?.checked_sub(before)
     }
 
     /// The most telling things that a call changes: assets, then views, and storage only if nothing else shows it.
@@ -104,18 +129,32 @@ impl Check {
         (!readings.is_empty()).then(|| Self::succeeds_with(readings))
     }
 
+    /// Adds what the call does to each of these gauges that is not yet among the readings.
+    pub fn with_movements(mut self, evm: &mut Evm, call: &Call, gauges: Vec<Gauge>) -> Self {
+        let (before, mark) = (Gauge::read_all(&gauges, evm), evm.mark());
+        call.run(evm);
+        for (gauge, before) in gauges.into_iter().zip(before) {
+            if self.readings.iter().all(|reading| reading.gauge != gauge) {
+                self.readings.push(Reading { movement: Movement::between(before, gauge.read(evm)), gauge });
+            }
+        }
+        evm.rollback(mark);
+        self
+    }
+
     /// Makes the call, and says whether it did the harm.
-    pub fn run(&self, evm: &mut Evm, call: &Call) -> (bool, Trace) {
+    pub fn run(&self, evm: &mut Evm, call: &Call) -> bool {
         evm.advance(call.warp, call.roll);
+        let grew = self.growth.as_ref().is_none_or(|(by, each)| Self::added_gas(evm, by, call) >= Some(each * Self::GROWTH));
         let before: Vec<U256> = self.readings.iter().map(|reading| reading.gauge.read(evm)).collect();
         let trace = Call { warp: 0, roll: 0, ..call.clone() }.run(evm);
         let holds = |(reading, before): (&Reading, U256)| reading.movement.holds(before, reading.gauge.read(evm));
-        (trace.succeeded() == self.succeeds && self.readings.iter().zip(before).all(holds), trace)
+        grew && trace.succeeded() == self.succeeds && self.readings.iter().zip(before).all(holds)
     }
 
     pub fn describe(&self, world: &World) -> String {
         let moving = self.readings.iter().filter(|reading| reading.movement != Movement::Stays);
-        let told: Vec<&Reading> = if self.readings.len() > MAX_EFFECTS { moving.collect() } else { self.readings.iter().collect() };
-        told.into_iter().map(|reading| reading.describe(world)).join(", and ")
+        let told: Vec<&Reading> = if moving.clone().next().is_some() { moving.collect() } else { self.readings.iter().collect() };
+        told.into_iter().take(MAX_EFFECTS).map(|reading| reading.describe(world)).join(", and ")
     }
 }

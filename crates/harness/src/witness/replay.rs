@@ -57,7 +57,7 @@ impl Replay {
     pub fn harms(&self, evm: &mut Evm) -> bool {
         let Some((last, first)) = self.calls.split_last() else { return false };
         first.iter().for_each(|call| drop(call.run(evm)));
-        self.check.run(evm, last).0
+        self.check.run(evm, last)
     }
 
     /// The same witness with the contract, its roles and its tokens at the addresses that they have in `world`.

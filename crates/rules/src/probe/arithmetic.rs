@@ -3,11 +3,11 @@
 use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, I256, Selector, U256};
 use alloy_sol_types::SolCall;
-use salve_evm::{Evm, Hit, Trace, opcode};
+use salve_evm::{Evm, Hit, opcode};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
     witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
-    world::{MockKind, World, mocks::mintCall},
+    world::{MockKind, mocks::mintCall},
 };
 use salve_solidity::model::{BinaryOp, Expr, ExprKind, Type, UnaryOp};
 
@@ -15,6 +15,7 @@ use super::{
     Rule,
     arguments::rewrite,
     target::{Entries, Target, function_name, same_shape, simulate},
+    watched::{Watched, acts_alike},
 };
 use crate::detect::Wrap;
 
@@ -25,10 +26,7 @@ pub(super) struct Arithmetic {
     signed: bool,
     /// A conversion's input is signed.
     from_signed: bool,
-    pcs: Vec<usize>,
-    /// Holds the old code.
-    old: Evm,
-    old_code: Address,
+    old: Watched,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,12 +101,7 @@ impl Arithmetic {
         if pcs.is_empty() {
             return Err("the compiler left no instruction for this operation to watch".to_owned());
         }
-        let (old, old_code) = (target.world.evm.clone(), target.world.implementation);
-        Ok(Self { entries: target.entries.clone(), operation, bits, signed, from_signed, pcs, old, old_code })
-    }
-
-    fn hits<'t>(&self, trace: &'t Trace) -> impl Iterator<Item = &'t Hit> {
-        trace.hits.iter().filter(|hit| self.pcs.contains(&(hit.pc as usize)))
+        Ok(Self { entries: target.entries.clone(), operation, bits, signed, from_signed, old: Watched::new(target.world, pcs) })
     }
 
     fn fits(&self, value: I256) -> bool {
@@ -135,14 +128,6 @@ impl Arithmetic {
         result.is_none_or(|result| result.bit_len() > self.bits)
     }
 
-    /// What the old code does for this call, in a state that any version made.
-    fn on_old_code(&self, world: &World, evm: &Evm, call: &Call) -> Trace {
-        let (mut evm, code) = (evm.clone(), world.implementation_in(evm));
-        evm.copy_code(code, &self.old, self.old_code);
-        evm.watch(code, self.pcs.iter().copied());
-        call.run(&mut evm)
-    }
-
     /// Operands to put in place of the present ones, so that the operation just wraps.
     fn remedies(&self, hit: &Hit) -> Vec<(U256, U256)> {
         let limit = U256::MAX >> (256 - self.bits + usize::from(self.signed));
@@ -161,12 +146,12 @@ impl Rule for Arithmetic {}
 
 impl Trigger for Arithmetic {
     fn prepare(&self, old: &mut Evm) {
-        old.watch(self.old_code, self.pcs.iter().copied());
+        self.old.prepare(old);
     }
 
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         // Keeping a remainder changes honest amounts, which only a person can accept.
-        if self.operation == Operation::Div || !self.hits(old.trace).any(|hit| self.wraps(hit)) {
+        if self.operation == Operation::Div || !self.old.hits(old.trace).any(|hit| self.wraps(hit)) {
             return Vec::new();
         }
         [Allowed::Revert].into_iter().chain((self.bits < 256).then_some(Allowed::Declared)).collect()
@@ -188,8 +173,8 @@ impl Hazard for Arithmetic {
         let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
         let from = hunt.chance(60).then_some(attacker);
         let (call, _) = hunt.attempt(entry, from);
-        let trace = self.on_old_code(world, &hunt.evm, &call);
-        let hits: Vec<Hit> = self.hits(&trace).copied().collect();
+        let trace = self.old.run(world, &hunt.evm, &call);
+        let hits: Vec<Hit> = self.old.hits(&trace).copied().collect();
         let mut swaps = hunt.pick(&hits).map(|hit| self.remedies(&hit)).unwrap_or_default();
         swaps.extend(hits.last().map(|hit| self.remedies(hit)).unwrap_or_default());
 
@@ -221,10 +206,9 @@ impl Hazard for Arithmetic {
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
         let actual = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
-        let old = self.on_old_code(world, evm, call);
-        let hit = self.hits(&old).find(|hit| self.wraps(hit) && !old.frames[hit.frame].undone)?;
-        let paid = |trace: &Trace| trace.transfers().map(|frame| frame.value).collect::<Vec<_>>();
-        if old.output != actual.output || paid(&old) != paid(&actual) || !old.changes.iter().all(|change| actual.changes.contains(change)) {
+        let old = self.old.run(world, evm, call);
+        let hit = self.old.hits(&old).find(|hit| self.wraps(hit) && !old.frames[hit.frame].undone)?;
+        if !acts_alike(&old, &actual) {
             return None;
         }
         let [left, right, _] = hit.operands;

@@ -27,16 +27,17 @@ mod target;
 mod timelock;
 mod unchecked;
 mod vote;
+mod watched;
 
 use salve_core::Class;
 use salve_harness::{
     fuzz::Trigger,
     witness::{Hazard, Replay},
-    world::World,
+    world::{MockKind, World},
 };
 use salve_solidity::model::Model;
 pub use role::Role;
-pub use show::{Shown, show, subject_of, witness_for};
+pub use show::show;
 
 use self::{nested::Nested, target::Target};
 use crate::detect::{Detection, Facts};
@@ -83,8 +84,8 @@ impl Probe {
             (Facts::MsgValueLoop { .. }, _) => Box::new(msg_value::MsgValueLoop::new(&target)),
             (Facts::UnboundedLoop { growers }, _) => Box::new(blocking::UnboundedLoop::new(&target, growers)),
             (_, Class::DenialOfService) => Box::new(blocking::Blocking::new(&target, author)),
-            (Facts::UninitializedStorage { .. }, _) => Box::new(storage::StrayPointer::new(&target)),
-            (Facts::LostWrite { .. }, _) => Box::new(storage::LostWrite::new(&target, author)),
+            (Facts::UninitializedStorage { variable }, _) => Box::new(storage::StrayPointer::new(&target, *variable)),
+            (Facts::LostWrite { .. }, _) => Box::new(storage::LostWrite::new(&target)),
             (Facts::Inconsistent { sibling, has }, _) => {
                 Box::new(inconsistent::Inconsistent::new(&target, *sibling, *has)?)
             }
@@ -93,16 +94,18 @@ impl Probe {
             (_, Class::ShareInflation) => Box::new(inflation::Inflation::new(&target, author)),
             (_, Class::SpotPrice) => Box::new(spot_price::SpotPrice::new(&target)),
             (_, Class::FlashVote) => Box::new(vote::FlashVote::new(&target)),
-            (_, Class::MissingTimelock) => Box::new(timelock::Timelock::new(&target)?),
+            (_, Class::MissingTimelock) => Box::new(timelock::Timelock::new(&target)),
             (_, Class::BadRandomness | Class::Timestamp) => Box::new(foresight::Foresight::new(&target)),
-            (_, Class::FrontRunning) => Box::new(front_running::FrontRunning::new(&target)),
+            (_, Class::FrontRunning) if front_running::is_approval(&target) => Box::new(front_running::ApprovalRace::new(&target)),
+            (_, Class::FrontRunning) if world.mocks_of(MockKind::Pair).next().is_some() => Box::new(spot_price::SpotPrice::new(&target)),
+            (_, Class::FrontRunning) => Box::new(front_running::CopiedCall::new(&target)),
             _ => return Err(format!("`{}` has no harm that can be measured by running it", detection.finding.rule)),
         };
         Ok(Self(Nested(rule)))
     }
 
-    pub fn trigger(&self) -> &dyn Trigger {
-        &self.0
+    pub fn into_trigger(self) -> Box<dyn Trigger> {
+        Box::new(self.0)
     }
 
     pub fn hazard(&self) -> &dyn Hazard {

@@ -5,7 +5,7 @@ use alloy_sol_types::SolCall;
 use salve_evm::{Callback, Evm, Frame, Trace};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
-    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Scene},
     world::{
         MockKind, MoveKind, World,
         mocks::{TokenStyle, mockFailCall, mockStyleCall},
@@ -141,13 +141,10 @@ impl Hazard for Unchecked {
         if trace.changes == worked.changes && trace.transfers().count() == worked.transfers().count() && world.mock(mended.to).is_none_or(|mock| mock.kind != MockKind::Stub) {
             return None;
         }
-        let mut check = Check::effects(world, evm, call).unwrap_or(Check::succeeds_with(Vec::new()));
+        let check = Check::effects(world, evm, call).unwrap_or(Check::succeeds_with(Vec::new()));
         let seen = if check.readings.is_empty() { "nothing shows that it failed".to_owned() } else { check.describe(world) };
         // A fix may keep the payment owed instead of reverting, which these readings would show.
-        let claims = Gauge::claims(world, mended.to);
-        let after = trial(evm, &[call], |evm, _| Gauge::read_all(&claims, evm))?;
-        let claims = claims.into_iter().zip(after).map(|(gauge, after)| Reading { movement: Movement::between(gauge.read(evm), after), gauge });
-        check.readings.extend(claims.filter(|reading| reading.movement == Movement::Stays).collect::<Vec<_>>());
+        let check = check.with_movements(evm, call, Gauge::claims(world, mended.to));
         let (callee, function) = (account_name(world, mended.to), function_name(world, call));
         Some(Harm { text: format!("the call to {callee} fails, and {function} goes on as if it had worked: {seen}"), check })
     }

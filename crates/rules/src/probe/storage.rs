@@ -1,0 +1,162 @@
+//! Writes that land in the wrong place: through a pointer that was never set, or in a copy that is never stored.
+
+use alloy_primitives::{Selector, U256};
+use salve_evm::{Change, Evm, Trace, opcode};
+use salve_harness::{
+    fuzz::{Allowed, Call, Run, Trigger},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+};
+use salve_solidity::model::{ExprKind, VariableId};
+
+use super::{
+    Rule,
+    target::{Entries, Target, function_name, same_shape, simulate},
+    watched::{Watched, acts_alike},
+};
+
+/// A pointer that was never set points at slot zero, and its fields at the next few.
+const LOW_SLOT_BITS: usize = 8;
+
+fn by_attacker(hunt: &mut Hunt<'_, '_>, entries: &Entries) -> Vec<Vec<Call>> {
+    let attacker = hunt.attacker();
+    let from = hunt.chance(60).then_some(attacker);
+    hunt.working(&entries.0, from).map(|(call, _)| vec![call]).into_iter().collect()
+}
+
+pub(super) struct StrayPointer {
+    entries: Entries,
+    old: Watched,
+}
+
+impl StrayPointer {
+    pub(super) fn new(target: &Target<'_>, pointer: VariableId) -> Self {
+        let mut pcs = Vec::new();
+        target.model[target.detection.site.function].walk_exprs(&mut |expr| {
+            let written = match &expr.kind {
+                ExprKind::Assign { target, .. } => Some(&**target),
+                ExprKind::Call(call) => call.callee.receiver(),
+                _ => None,
+            };
+            if written.is_some_and(|place| place.root().as_variable() == Some(pointer)) {
+                pcs.extend(target.pcs(expr.span, &[opcode::SSTORE]).0);
+            }
+        });
+        Self { entries: target.entries.clone(), old: Watched::new(target.world, pcs) }
+    }
+
+    fn strays(&self, trace: &Trace) -> Vec<U256> {
+        self.old.hits(trace).map(|hit| hit.operands[0]).filter(|slot| slot.bit_len() <= LOW_SLOT_BITS).collect()
+    }
+}
+
+impl Rule for StrayPointer {}
+
+impl Trigger for StrayPointer {
+    fn prepare(&self, old: &mut Evm) {
+        self.old.prepare(old);
+    }
+
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        if self.strays(old.trace).is_empty() { Vec::new() } else { vec![Allowed::Declared] }
+    }
+
+    /// The same steps, with the first slots left alone, unless one is a list's length.
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        let strays = self.strays(old.trace);
+        let mut overwritten = new.trace.changes.iter().filter(|it| it.address == old.world.target && strays.contains(&it.slot));
+        (!old.trace.succeeded() || same_shape(old.trace, new.trace)) && overwritten.all(|it| it.after == it.before.wrapping_add(U256::ONE))
+    }
+}
+
+impl Hazard for StrayPointer {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        by_attacker(hunt, &self.entries)
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let world = scene.world;
+        let (old, actual) = (self.old.run(world, scene.evm, call), simulate(scene.evm, call));
+        let strays = self.strays(&old);
+        let is_stray = |it: &&Change| it.address == world.target && strays.contains(&it.slot) && it.after != it.before.wrapping_add(U256::ONE);
+        let change = old.changes.iter().filter(is_stray).find(|change| actual.changes.contains(change))?;
+        let reading = Reading { gauge: Gauge::Slot { address: world.target, slot: change.slot }, movement: Movement::Is(change.after) };
+        let text = format!("{} overwrites slot {}, which belongs to another variable", function_name(world, call), change.slot);
+        Some(Harm { text, check: Check::succeeds_with(vec![reading]) })
+    }
+}
+
+pub(super) struct LostWrite {
+    entries: Entries,
+    old: Watched,
+}
+
+impl LostWrite {
+    pub(super) fn new(target: &Target<'_>) -> Self {
+        let pcs = target.pcs(target.detection.site.statement, &[opcode::MSTORE]).0;
+        Self { entries: target.entries.clone(), old: Watched::new(target.world, pcs) }
+    }
+
+    /// The slots that were copied before the write and are left as they were, with the values that were lost.
+    fn lost(&self, trace: &Trace) -> Option<(Vec<U256>, Vec<U256>)> {
+        let last = self.old.hits(trace).next_back()?;
+        let owner = trace.frames[last.frame].to;
+        let copied = trace.accesses.iter().filter(|it| it.step < last.step && it.frame == last.frame && it.address == owner);
+        let mut slots: Vec<U256> = copied.map(|it| it.slot).filter(|slot| trace.changes.iter().all(|it| it.slot != *slot)).collect();
+        slots.dedup();
+        Some((slots, self.old.hits(trace).map(|hit| hit.operands[1]).collect()))
+    }
+}
+
+impl Rule for LostWrite {}
+
+impl Trigger for LostWrite {
+    fn prepare(&self, old: &mut Evm) {
+        self.old.prepare(old);
+    }
+
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        self.lost(old.trace).filter(|_| old.trace.succeeded()).map(|_| Allowed::Declared).into_iter().collect()
+    }
+
+    /// All as before, and the value that was lost is now in a slot that it was copied from.
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        let Some((slots, values)) = self.lost(old.trace) else { return false };
+        let holds = |word: U256, value: &U256| (0..32).any(|byte| (word >> (8 * byte as usize)) & (U256::MAX >> (256 - value.byte_len().max(1) * 8)) == *value);
+        let mut extra = new.trace.changes.iter().filter(|change| !old.trace.changes.contains(change));
+        acts_alike(old.trace, new.trace)
+            && same_shape(old.trace, new.trace)
+            && extra.all(|change| slots.contains(&change.slot) && values.iter().any(|value| holds(change.after, value)))
+    }
+}
+
+impl Hazard for LostWrite {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        by_attacker(hunt, &self.entries)
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let world = scene.world;
+        let (old, actual) = (self.old.run(world, scene.evm, call), simulate(scene.evm, call));
+        let (slots, values) = self.lost(&old).filter(|(slots, _)| !slots.is_empty() && actual.succeeded())?;
+        let stored: Vec<U256> = slots.iter().map(|&slot| scene.evm.storage(world.target, slot)).collect();
+        let bytes: Vec<u8> = stored.iter().flat_map(U256::to_be_bytes::<32>).collect();
+        // A value that storage already holds, whole or packed, is no loss.
+        let is_new = |value: &U256| !stored.contains(value) && (value.is_zero() || value.byte_len() == 1 || !bytes.windows(value.byte_len()).any(|it| U256::from_be_slice(it) == *value));
+        let flag_is_clear = |value: &U256| *value == U256::ONE && stored.contains(&U256::ZERO);
+        if !values.iter().any(|value| is_new(value) || flag_is_clear(value)) || actual.changes.iter().any(|change| slots.contains(&change.slot)) {
+            return None;
+        }
+        let mut check = Check::effects(world, scene.evm, call).unwrap_or(Check::succeeds_with(Vec::new()));
+        let unchanged = slots.into_iter().map(|slot| Reading { gauge: Gauge::Slot { address: world.target, slot }, movement: Movement::Stays });
+        check.readings.extend(unchanged);
+        Some(Harm { text: format!("{} changes a copy, and the stored record stays as it was", function_name(world, call)), check })
+    }
+}
