@@ -33,7 +33,11 @@ pub fn foundry_test(world: &World, replay: &Replay, harm: &str) -> String {
     let kinds = world.mocks.iter().filter(|mock| script.mentions(mock.address)).map(|mock| mock.kind);
     let sources = [SUPPORT, WALLET, mocks::STUB.source]
         .into_iter()
-        .chain(kinds.flat_map(|kind| if kind == MockKind::Pair { vec![MockKind::Token, kind] } else { vec![kind] }).filter_map(|kind| Some(kind.code()?.source)))
+        .chain(
+            kinds
+                .flat_map(|kind| if kind == MockKind::Pair { vec![MockKind::Token, kind] } else { vec![kind] })
+                .filter_map(|kind| Some(kind.code()?.source)),
+        )
         .chain((world.proxy != ProxyKind::None).then_some(mocks::PROXY.source))
         .unique()
         .map(declarations);

@@ -64,7 +64,8 @@ fn shouted(name: &str) -> String {
     let mut shouted = String::new();
     let mut previous = '_';
     for letter in name.chars().filter(|letter| letter.is_ascii_alphanumeric() || *letter == '_') {
-        if letter.is_ascii_uppercase() && previous.is_ascii_lowercase() || shouted.is_empty() && letter.is_ascii_digit() {
+        if letter.is_ascii_uppercase() && previous.is_ascii_lowercase() || shouted.is_empty() && letter.is_ascii_digit()
+        {
             shouted.push('_');
         }
         shouted.push(letter.to_ascii_uppercase());

@@ -46,7 +46,8 @@ impl<'w> Script<'w> {
                     format!("vm.etch({}, {code});", names.address(*address))
                 }
                 Setup::Deploy { address, from, arguments, value } => {
-                    let (address, from, arguments) = (names.address(*address), names.address(*from), names.data(arguments, 0));
+                    let (address, from, arguments) =
+                        (names.address(*address), names.address(*from), names.data(arguments, 0));
                     format!("deployAt({address}, {from}, {value}, abi.encodePacked({code}, {arguments}));")
                 }
                 Setup::Proxy { address, implementation } => {
@@ -156,8 +157,12 @@ impl<'w> Script<'w> {
     fn gauge(&mut self, gauge: &Gauge) -> String {
         match gauge {
             Gauge::Ether { account } => format!("{}.balance", self.names.address(*account)),
-            Gauge::Slot { address, slot } => format!("uint256(vm.load({}, {slot:#066x}))", self.names.address(*address)),
-            Gauge::View { to, data, word } => format!("read({}, {}, {word})", self.names.address(*to), self.names.data(data, 4)),
+            Gauge::Slot { address, slot } => {
+                format!("uint256(vm.load({}, {slot:#066x}))", self.names.address(*address))
+            }
+            Gauge::View { to, data, word } => {
+                format!("read({}, {}, {word})", self.names.address(*to), self.names.data(data, 4))
+            }
         }
     }
 

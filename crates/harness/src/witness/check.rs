@@ -85,7 +85,9 @@ impl Check {
     /// The gas that the call needs more once `by` has been made [`Self::GROWTH`] times, which it leaves made.
     /// Where one account may make it only once, each time has its own.
     pub fn added_gas(evm: &mut Evm, by: &Call, call: &Call) -> Option<u64> {
-        let gas = |evm: &mut Evm| Some(evm.simulate(&call.tx(evm))).filter(Trace::succeeded).map(|trace| trace.frames[0].gas_used);
+        let gas = |evm: &mut Evm| {
+            Some(evm.simulate(&call.tx(evm))).filter(Trace::succeeded).map(|trace| trace.frames[0].gas_used)
+        };
         let before = gas(evm)?;
         for _ in 0..Self::GROWTH {
             let from = by.from.create(evm.nonce(by.from));
@@ -145,7 +147,8 @@ impl Check {
     /// Makes the call, and says whether it did the harm.
     pub fn run(&self, evm: &mut Evm, call: &Call) -> bool {
         evm.advance(call.warp, call.roll);
-        let grew = self.growth.as_ref().is_none_or(|(by, each)| Self::added_gas(evm, by, call) >= Some(each * Self::GROWTH));
+        let grew =
+            self.growth.as_ref().is_none_or(|(by, each)| Self::added_gas(evm, by, call) >= Some(each * Self::GROWTH));
         let before: Vec<U256> = self.readings.iter().map(|reading| reading.gauge.read(evm)).collect();
         let trace = Call { warp: 0, roll: 0, ..call.clone() }.run(evm);
         let holds = |(reading, before): (&Reading, U256)| reading.movement.holds(before, reading.gauge.read(evm));
@@ -154,7 +157,8 @@ impl Check {
 
     pub fn describe(&self, world: &World) -> String {
         let moving = self.readings.iter().filter(|reading| reading.movement != Movement::Stays);
-        let told: Vec<&Reading> = if moving.clone().next().is_some() { moving.collect() } else { self.readings.iter().collect() };
+        let told: Vec<&Reading> =
+            if moving.clone().next().is_some() { moving.collect() } else { self.readings.iter().collect() };
         told.into_iter().take(MAX_EFFECTS).map(|reading| reading.describe(world)).join(", and ")
     }
 }

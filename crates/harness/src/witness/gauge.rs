@@ -11,10 +11,19 @@ use crate::world::{IMPLEMENTATION_SLOT, MockKind, World, mocks};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Gauge {
-    Ether { account: Address },
+    Ether {
+        account: Address,
+    },
     /// One word of a view's answer, or zero if it fails.
-    View { to: Address, data: Bytes, word: usize },
-    Slot { address: Address, slot: U256 },
+    View {
+        to: Address,
+        data: Bytes,
+        word: usize,
+    },
+    Slot {
+        address: Address,
+        slot: U256,
+    },
 }
 
 impl Gauge {
@@ -93,7 +102,9 @@ impl Gauge {
             Self::Slot { .. } => false,
             Self::View { to, data, word } => {
                 let function = world.subject.function(data).filter(|_| *to == world.target);
-                function.is_none_or(|function| function.outputs.get(*word).is_some_and(|output| output.ty.starts_with("uint")))
+                function.is_none_or(|function| {
+                    function.outputs.get(*word).is_some_and(|output| output.ty.starts_with("uint"))
+                })
             }
         }
     }
@@ -111,7 +122,8 @@ fn views(world: &World, account: Option<Address>, wanted: impl Fn(&str) -> bool)
         let argument = account.map(|account| account.into_word().to_vec()).unwrap_or_default();
         let data: Bytes = [function.selector().as_slice(), &argument].concat().into();
         // After an array or a struct, a position no longer gives a word.
-        let words = function.outputs.iter().take_while(|output| output.components.is_empty() && !output.ty.contains('['));
+        let words =
+            function.outputs.iter().take_while(|output| output.components.is_empty() && !output.ty.contains('['));
         for (word, output) in words.enumerate() {
             if wanted(&output.ty) && output.ty != "string" && output.ty != "bytes" {
                 gauges.push(Gauge::View { to: world.target, data: data.clone(), word });

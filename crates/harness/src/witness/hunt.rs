@@ -78,7 +78,10 @@ impl Hunt<'_, '_> {
     pub fn functions(&self) -> Vec<Option<Selector>> {
         let abi = &self.world.subject.artifact().abi;
         let functions = abi.functions().filter(|function| {
-            !matches!(function.state_mutability, alloy_json_abi::StateMutability::View | alloy_json_abi::StateMutability::Pure)
+            !matches!(
+                function.state_mutability,
+                alloy_json_abi::StateMutability::View | alloy_json_abi::StateMutability::Pure
+            )
         });
         let plain = (abi.receive.is_some() || abi.fallback.is_some()).then_some(None);
         functions.map(|function| Some(function.selector())).chain(plain).collect()

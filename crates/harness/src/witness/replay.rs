@@ -80,7 +80,11 @@ impl Replay {
             *data = bytes.into();
         };
         for call in &mut self.calls {
-            [&mut call.from, &mut call.to].into_iter().chain(&mut call.origin).chain(&mut call.callback_of).for_each(account);
+            [&mut call.from, &mut call.to]
+                .into_iter()
+                .chain(&mut call.origin)
+                .chain(&mut call.callback_of)
+                .for_each(account);
             data(&mut call.data);
             if let Callback::Reenter(reentry) = &mut call.callback {
                 account(&mut reentry.to);

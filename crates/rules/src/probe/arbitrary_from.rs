@@ -24,7 +24,10 @@ impl ArbitraryFrom {
     pub(super) fn new(target: &Target<'_>, from: VariableId) -> Self {
         let entry = &target.model[target.detection.entry];
         let position = entry.parameters.iter().position(|&parameter| parameter == from);
-        Self { entries: target.entries.clone(), parameter: target.model.selector(entry.id).map(Selector::from).zip(position) }
+        Self {
+            entries: target.entries.clone(),
+            parameter: target.model.selector(entry.id).map(Selector::from).zip(position),
+        }
     }
 
     fn position(&self, call: &Call) -> Option<usize> {
@@ -33,7 +36,9 @@ impl ArbitraryFrom {
 
     fn payers(&self, world: &World, call: &Call) -> Vec<Address> {
         let (mut payers, position) = (Vec::new(), self.position(call));
-        rewrite(world, call, |at, leaf| payers.extend(leaf.as_address().filter(|_| position.is_none_or(|known| known == at))));
+        rewrite(world, call, |at, leaf| {
+            payers.extend(leaf.as_address().filter(|_| position.is_none_or(|known| known == at)))
+        });
         payers.retain(|payer| *payer != call.from);
         payers
     }
@@ -56,7 +61,8 @@ impl Trigger for ArbitraryFrom {
         let extra: Vec<_> = new.trace.changes.iter().filter(|change| !old.trace.changes.contains(change)).collect();
         old.trace.succeeded()
             && old.trace.changes.iter().all(|change| new.trace.changes.contains(change))
-            && (same_shape(old.trace, new.trace) || old.trace.transfers().count() == 0 && new.trace.transfers().count() == 0)
+            && (same_shape(old.trace, new.trace)
+                || old.trace.transfers().count() == 0 && new.trace.transfers().count() == 0)
             && matches!(extra[..], [spent] if spent.after < spent.before)
     }
 }
@@ -84,9 +90,14 @@ impl Hazard for ArbitraryFrom {
         let mut victims = self.payers(world, call);
         victims.retain(|&payer| world.actor(payer).is_some() && !was_named(world, history, call.from, Some(payer)));
         let gauges: Vec<Gauge> = victims.iter().flat_map(|&victim| Gauge::holdings(world, victim)).collect();
-        let signed = |trace: &salve_evm::Trace| trace.recoveries().any(|it| it.signer.is_some_and(|signer| victims.contains(&signer)));
+        let signed = |trace: &salve_evm::Trace| {
+            trace.recoveries().any(|it| it.signer.is_some_and(|signer| victims.contains(&signer)))
+        };
         let after = trial(evm, &[call], |evm, trace| (!signed(trace)).then(|| Gauge::read_all(&gauges, evm)))??;
-        let readings = gauges.into_iter().zip(after).map(|(gauge, after)| Reading { movement: Movement::between(gauge.read(evm), after), gauge });
+        let readings = gauges
+            .into_iter()
+            .zip(after)
+            .map(|(gauge, after)| Reading { movement: Movement::between(gauge.read(evm), after), gauge });
         let loss = readings.into_iter().find(|reading| matches!(reading.movement, Movement::Falls(_)))?;
         let (who, function) = (account_name(world, call.from), function_name(world, call));
         let text = format!("{who} calls {function} with another's account, without consent: {}", loss.describe(world));

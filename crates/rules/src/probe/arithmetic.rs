@@ -73,12 +73,19 @@ impl Arithmetic {
             _ => (256, false),
         };
         let instructions = target.instructions();
-        let exactly = |at: usize, expr: &Expr| instructions[at].range == expr.span.range() && target.is_within(&instructions[at], expr.span);
+        let exactly = |at: usize, expr: &Expr| {
+            instructions[at].range == expr.span.range() && target.is_within(&instructions[at], expr.span)
+        };
         let (pcs, from_signed): (Vec<usize>, bool) = if let ExprKind::Convert(inner) = &expr.kind {
             // A conversion has no instruction of its own: its input is on the stack once the inner code has ended.
             let ends = (1..instructions.len()).filter(|&at| {
-                let comes_back = instructions[at..].iter().take(12).any(|next| next.opcode == opcode::JUMPDEST && target.is_within(next, inner.span));
-                target.is_within(&instructions[at - 1], inner.span) && !target.is_within(&instructions[at], inner.span) && !comes_back
+                let comes_back = instructions[at..]
+                    .iter()
+                    .take(12)
+                    .any(|next| next.opcode == opcode::JUMPDEST && target.is_within(next, inner.span));
+                target.is_within(&instructions[at - 1], inner.span)
+                    && !target.is_within(&instructions[at], inner.span)
+                    && !comes_back
             });
             let ends = ends.filter(|&at| instructions[at - 1].opcode != opcode::JUMP);
             (ends.map(|at| instructions[at].pc).collect(), matches!(inner.ty, Type::Int(_)))
@@ -92,16 +99,30 @@ impl Arithmetic {
             };
             // An optimiser turns a subtraction of a constant into an addition, and may blur the source range.
             let matching = |opcode: u8, exact: bool| -> Vec<usize> {
-                let near = |at: usize| if exact { exactly(at, expr) } else { target.is_within(&instructions[at], expr.span) };
-                (0..instructions.len()).filter(|&at| instructions[at].opcode == opcode && near(at)).map(|at| instructions[at].pc).collect()
+                let near =
+                    |at: usize| if exact { exactly(at, expr) } else { target.is_within(&instructions[at], expr.span) };
+                (0..instructions.len())
+                    .filter(|&at| instructions[at].opcode == opcode && near(at))
+                    .map(|at| instructions[at].pc)
+                    .collect()
             };
             let tries = [true, false].into_iter().flat_map(|exact| opcodes.iter().map(move |&opcode| (opcode, exact)));
-            (tries.map(|(opcode, exact)| matching(opcode, exact)).find(|pcs| !pcs.is_empty()).unwrap_or_default(), false)
+            (
+                tries.map(|(opcode, exact)| matching(opcode, exact)).find(|pcs| !pcs.is_empty()).unwrap_or_default(),
+                false,
+            )
         };
         if pcs.is_empty() {
             return Err("the compiler left no instruction for this operation to watch".to_owned());
         }
-        Ok(Self { entries: target.entries.clone(), operation, bits, signed, from_signed, old: Watched::new(target.world, pcs) })
+        Ok(Self {
+            entries: target.entries.clone(),
+            operation,
+            bits,
+            signed,
+            from_signed,
+            old: Watched::new(target.world, pcs),
+        })
     }
 
     fn fits(&self, value: I256) -> bool {
@@ -116,9 +137,13 @@ impl Arithmetic {
             (Operation::Convert, true) => return !self.fits(a) || a.is_negative() && !self.from_signed,
             (Operation::Convert, false) => Some(left).filter(|_| !(self.from_signed && a.is_negative())),
             (Operation::Add, true) => return a.checked_add(b).is_none_or(|sum| !self.fits(sum)),
-            (Operation::Sub, true) if hit.opcode == opcode::ADD => return a.checked_add(b).is_none_or(|sum| !self.fits(sum)),
+            (Operation::Sub, true) if hit.opcode == opcode::ADD => {
+                return a.checked_add(b).is_none_or(|sum| !self.fits(sum));
+            }
             (Operation::Sub, true) => return a.checked_sub(b).is_none_or(|rest| !self.fits(rest)),
-            (Operation::Mul | Operation::Pow, true) => return a.checked_mul(b).is_none_or(|product| !self.fits(product)),
+            (Operation::Mul | Operation::Pow, true) => {
+                return a.checked_mul(b).is_none_or(|product| !self.fits(product));
+            }
             (Operation::Sub, false) if hit.opcode == opcode::ADD => return left.checked_add(right).is_some(),
             (Operation::Add, false) => left.checked_add(right),
             (Operation::Sub, false) => left.checked_sub(right),
@@ -182,7 +207,9 @@ impl Hazard for Arithmetic {
         rewrite(world, &call, |_, leaf| numbers.extend(leaf.as_uint().map(|(number, _)| number)));
         // An operand that is computed from an argument: scale the argument, or push it to an extreme.
         if let Some(number) = hunt.pick(&numbers) {
-            let scaled = swaps.iter().filter_map(|(from, to)| to.checked_div(*from)?.checked_add(U256::ONE)?.checked_mul(number));
+            let scaled = swaps
+                .iter()
+                .filter_map(|(from, to)| to.checked_div(*from)?.checked_add(U256::ONE)?.checked_mul(number));
             let shifted = swaps.iter().map(|(from, to)| number.wrapping_add(to.wrapping_sub(*from)));
             let extreme = [U256::MAX, U256::ONE << 255, U256::ONE << self.bits.min(255)];
             let others: Vec<U256> = scaled.take(2).chain(shifted.take(2)).chain(hunt.pick(&extreme)).collect();
@@ -197,7 +224,8 @@ impl Hazard for Arithmetic {
             });
             changed.value = if changed.value == from && !from.is_zero() { to } else { changed.value };
             let needs_funds = self.bits < 200 && (100..200).contains(&to.bit_len());
-            let mint = |&token: &Address| Call::new(attacker, token, mintCall { to: call.from, amount: to }.abi_encode());
+            let mint =
+                |&token: &Address| Call::new(attacker, token, mintCall { to: call.from, amount: to }.abi_encode());
             tokens.iter().filter(|_| needs_funds).map(mint).chain([changed]).collect()
         };
         [vec![call.clone()]].into_iter().chain(swaps.into_iter().map(ending)).collect()
@@ -205,7 +233,8 @@ impl Hazard for Arithmetic {
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
-        let actual = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
+        let actual =
+            Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
         let old = self.old.run(world, evm, call);
         let hit = self.old.hits(&old).find(|hit| self.wraps(hit) && !old.frames[hit.frame].undone)?;
         if !acts_alike(&old, &actual) {
@@ -224,8 +253,14 @@ impl Hazard for Arithmetic {
         let function = function_name(world, call);
         let Some(check) = Check::effects(world, evm, call) else {
             let answer = actual.word().filter(|_| self.operation != Operation::Div)?;
-            let reading = Reading { gauge: Gauge::View { to: call.to, data: call.data.clone(), word: 0 }, movement: Movement::Is(answer) };
-            return Some(Harm { text: format!("{what}, and {function} answers {answer}"), check: Check::succeeds_with(vec![reading]) });
+            let reading = Reading {
+                gauge: Gauge::View { to: call.to, data: call.data.clone(), word: 0 },
+                movement: Movement::Is(answer),
+            };
+            return Some(Harm {
+                text: format!("{what}, and {function} answers {answer}"),
+                check: Check::succeeds_with(vec![reading]),
+            });
         };
         Some(Harm { text: format!("{what} in {function}: {}", check.describe(world)), check })
     }

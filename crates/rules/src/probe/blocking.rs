@@ -33,7 +33,8 @@ impl Blocking {
 
 /// What the call does when every wallet accepts and no ether was forced in.
 fn unhindered(world: &World, evm: &mut Evm, history: &[Past], call: &Call) -> Trace {
-    let forced = history.iter().filter(|past| past.call.to == FORCER).fold(U256::ZERO, |sum, past| sum + past.call.value);
+    let forced =
+        history.iter().filter(|past| past.call.to == FORCER).fold(U256::ZERO, |sum, past| sum + past.call.value);
     let mark = evm.mark();
     let accepted = at_once(call).with_callback(Callback::Accept);
     let mut trace = simulate(evm, &accepted);
@@ -52,7 +53,9 @@ fn can_collect(world: &World, before: &mut Evm, after: &mut Evm, account: Addres
         let mut call = Call::new(account, world.target, []);
         call.data = borrowed(world, function, Some(&call));
         let [was, is] = [&mut *before, &mut *after].map(|evm| {
-            let paid = |trace: &Trace| trace.transfers().filter(|frame| frame.to == account).map(|frame| frame.value).sum::<U256>();
+            let paid = |trace: &Trace| {
+                trace.transfers().filter(|frame| frame.to == account).map(|frame| frame.value).sum::<U256>()
+            };
             trial(evm, &[&call], |_, trace| paid(trace)).unwrap_or_default()
         });
         is.checked_sub(was) == Some(amount)
@@ -89,12 +92,16 @@ impl Trigger for Blocking {
         if owed.is_empty() {
             return same_shape(&meant, new.trace);
         }
-        let due = |account: Address| owed.iter().filter(|(to, _)| *to == account).map(|(_, value)| *value).sum::<U256>();
+        let due =
+            |account: Address| owed.iter().filter(|(to, _)| *to == account).map(|(_, value)| *value).sum::<U256>();
         let keeps_books = meant.changes.iter().filter(|change| change.address == world.target).all(|change| {
             let is = new.after.storage(change.address, change.slot);
             is == change.after || owed.iter().any(|(_, value)| is.abs_diff(change.after) == *value)
         });
-        keeps_books && owed.iter().all(|&(account, _)| can_collect(world, &mut meant_state, &mut new.after, account, due(account)))
+        keeps_books
+            && owed
+                .iter()
+                .all(|&(account, _)| can_collect(world, &mut meant_state, &mut new.after, account, due(account)))
     }
 }
 
@@ -107,21 +114,27 @@ impl Hazard for Blocking {
         let Some((call, trace)) = hunt.working(&self.entries.0, None) else { return Vec::new() };
         let payees = trace.frames.iter().filter(|frame| frame.wallet && frame.to != call.from).take(2);
         let refusals = payees.flat_map(|frame| {
-            [Callback::Reject, Callback::Exhaust].map(|callback| vec![Call { callback, callback_of: Some(frame.to), ..call.clone() }])
+            [Callback::Reject, Callback::Exhaust]
+                .map(|callback| vec![Call { callback, callback_of: Some(frame.to), ..call.clone() }])
         });
-        let forced = hunt.world.moves().into_iter().find(|step| step.kind == MoveKind::Donation && step.call.to == FORCER);
+        let forced =
+            hunt.world.moves().into_iter().find(|step| step.kind == MoveKind::Donation && step.call.to == FORCER);
         refusals.chain(forced.map(|step| vec![step.call, call.clone()])).collect()
     }
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
-        let trace = Some(simulate(evm, call)).filter(|trace| !trace.succeeded() && self.entries.include(world, call))?;
+        let trace =
+            Some(simulate(evm, call)).filter(|trace| !trace.succeeded() && self.entries.include(world, call))?;
         let refuser = trace.frames.iter().find(|frame| frame.wallet && !frame.succeeded()).map(|frame| frame.to);
         if refuser == Some(call.from) || !unhindered(world, evm, scene.history, call).succeeded() {
             return None;
         }
-        let cause = refuser.map_or("ether was forced in".to_owned(), |wallet| format!("{} refuses a payment", account_name(world, wallet)));
-        let text = format!("{} fails for {} because {cause}", function_name(world, call), account_name(world, call.from));
+        let cause = refuser.map_or("ether was forced in".to_owned(), |wallet| {
+            format!("{} refuses a payment", account_name(world, wallet))
+        });
+        let text =
+            format!("{} fails for {} because {cause}", function_name(world, call), account_name(world, call.from));
         Some(Harm { text, check: Check::FAILS })
     }
 }
@@ -159,12 +172,18 @@ impl Hazard for UnboundedLoop {
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
-        let grow = scene.history.iter().rfind(|past| self.growers.include(world, &past.call) && world.is_attacker(past.call.from))?;
+        let grow = scene
+            .history
+            .iter()
+            .rfind(|past| self.growers.include(world, &past.call) && world.is_attacker(past.call.from))?;
         let by = Some(at_once(&grow.call)).filter(|_| self.entries.include(world, call))?;
         let added = Check::added_gas(evm, &by, call)?.min(Check::added_gas(evm, &by, call)?);
         let each = Some(added / Check::GROWTH).filter(|each| *each >= LEAST_GAS_EACH)?;
         let (function, grower) = (function_name(world, call), function_name(world, &grow.call));
-        let text = format!("each {grower} adds {each} gas to {function}, so about {} of them block it for good", Tx::MAX_GAS / each);
+        let text = format!(
+            "each {grower} adds {each} gas to {function}, so about {} of them block it for good",
+            Tx::MAX_GAS / each
+        );
         Some(Harm { text, check: Check::grows(by, (each / 32).max(LEAST_GAS_EACH)) })
     }
 }

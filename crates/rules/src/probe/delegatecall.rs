@@ -37,7 +37,8 @@ impl Delegatecall {
     }
 
     fn foreign_code(&self, world: &World, trace: &Trace) -> Vec<Address> {
-        let delegated = outgoing(world, trace).filter(|frame| matches!(frame.kind, FrameKind::DelegateCall | FrameKind::CallCode));
+        let delegated =
+            outgoing(world, trace).filter(|frame| matches!(frame.kind, FrameKind::DelegateCall | FrameKind::CallCode));
         delegated.filter(|frame| self.site.made(frame)).map(|frame| frame.code).collect()
     }
 }
@@ -52,9 +53,11 @@ impl Trigger for Delegatecall {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let world = old.world;
         let fired = self.entries.entered(world, old.call, old.trace)
-            && self.foreign_code(world, old.trace).into_iter().any(|code| match self.is_listed(world, &mut old.before, code) {
-                Some(listed) => !listed,
-                None => self.role.may_lack(world, &mut old.before, old.call),
+            && self.foreign_code(world, old.trace).into_iter().any(|code| {
+                match self.is_listed(world, &mut old.before, code) {
+                    Some(listed) => !listed,
+                    None => self.role.may_lack(world, &mut old.before, old.call),
+                }
             });
         if fired { vec![Allowed::Revert] } else { Vec::new() }
     }
@@ -85,7 +88,8 @@ impl Hazard for Delegatecall {
         let vouched_for = self.is_listed(world, evm, MARKER) == Some(true)
             || was_named(world, scene.history, MARKER, None)
             || scene.history.iter().any(|past| {
-                super::target::names(&past.call.data, MARKER) && self.role.holds(world, evm, past.call.from) == Some(true)
+                super::target::names(&past.call.data, MARKER)
+                    && self.role.holds(world, evm, past.call.from) == Some(true)
             });
         if !marked || vouched_for || !self.role.lacks(world, evm, scene.history, call) {
             return None;

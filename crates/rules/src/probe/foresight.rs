@@ -49,16 +49,28 @@ impl Hazard for Foresight {
         let (world, evm) = (scene.world, &mut *scene.evm);
         let gauges: Vec<Gauge> = world.actors.iter().flat_map(|actor| Gauge::holdings(world, actor.address)).collect();
         let before = Gauge::read_all(&gauges, evm);
-        let mut after = |later: u64| trial(evm, &[&Call { warp: later, roll: later, ..call.clone() }], |evm, _| Gauge::read_all(&gauges, evm));
+        let mut after = |later: u64| {
+            trial(evm, &[&Call { warp: later, roll: later, ..call.clone() }], |evm, _| Gauge::read_all(&gauges, evm))
+        };
         let now = after(0).filter(|now| *now != before && self.entries.include(world, call))?;
         let later: Vec<Vec<U256>> = (1..=BLOCKS_TRIED).filter_map(after).collect();
         let at = (0..gauges.len()).find(|&at| {
-            let floor = before[at].saturating_sub(if gauges[at] == (Gauge::Ether { account: call.from }) { call.value } else { U256::ZERO });
+            let floor = before[at].saturating_sub(if gauges[at] == (Gauge::Ether { account: call.from }) {
+                call.value
+            } else {
+                U256::ZERO
+            });
             let gain = now[at].saturating_sub(floor);
             !gain.is_zero() && later.iter().any(|other| other[at].saturating_sub(floor) <= gain >> 1)
         })?;
-        let check = Check::succeeds_with(vec![Reading { gauge: gauges[at].clone(), movement: Movement::between(before[at], now[at]) }]);
+        let check = Check::succeeds_with(vec![Reading {
+            gauge: gauges[at].clone(),
+            movement: Movement::between(before[at], now[at]),
+        }]);
         let (function, seen) = (function_name(world, call), check.describe(world));
-        Some(Harm { text: format!("the block decides {function}: {seen} in this one, and not in one a few seconds later"), check })
+        Some(Harm {
+            text: format!("the block decides {function}: {seen} in this one, and not in one a few seconds later"),
+            check,
+        })
     }
 }

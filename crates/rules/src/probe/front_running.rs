@@ -56,14 +56,22 @@ impl Hazard for ApprovalRace {
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
         let (world, spender) = (hunt.world, hunt.attacker());
-        let approve = |from, amount: u8| Call::new(from, world.target, approveCall { spender, amount: U256::from(amount) }.abi_encode());
-        world.actors_of(ActorKind::User).take(1).map(|user| vec![approve(user.address, 100), approve(user.address, 50)]).collect()
+        let approve = |from, amount: u8| {
+            Call::new(from, world.target, approveCall { spender, amount: U256::from(amount) }.abi_encode())
+        };
+        world
+            .actors_of(ActorKind::User)
+            .take(1)
+            .map(|user| vec![approve(user.address, 100), approve(user.address, 50)])
+            .collect()
     }
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
-        let (gauge, before, after) = replaced(scene.world, scene.evm, call).filter(|(_, before, after)| before != after)?;
+        let (gauge, before, after) =
+            replaced(scene.world, scene.evm, call).filter(|(_, before, after)| before != after)?;
         trial(scene.evm, &[call], |evm, _| (gauge.read(evm) == after).then_some(()))??;
-        let text = format!("an allowance of {before} is replaced by {after} at once, so a spender who goes first gets both");
+        let text =
+            format!("an allowance of {before} is replaced by {after} at once, so a spender who goes first gets both");
         Some(Harm { text, check: Check::succeeds_with(vec![Reading { gauge, movement: Movement::Is(after) }]) })
     }
 }
@@ -93,17 +101,25 @@ impl Hazard for CopiedCall {
     }
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
-        let (victim, attacker) = (hunt.world.actors_of(ActorKind::User).next().map(|actor| actor.address), hunt.attacker());
-        hunt.working(&self.entries.0, victim).map(|(call, _)| vec![Call { from: attacker, ..call }]).into_iter().collect()
+        let (victim, attacker) =
+            (hunt.world.actors_of(ActorKind::User).next().map(|actor| actor.address), hunt.attacker());
+        hunt.working(&self.entries.0, victim)
+            .map(|(call, _)| vec![Call { from: attacker, ..call }])
+            .into_iter()
+            .collect()
     }
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
-        let victim = world.actors_of(ActorKind::User).next().filter(|_| self.entries.include(world, call) && world.is_attacker(call.from))?;
+        let victim = world
+            .actors_of(ActorKind::User)
+            .next()
+            .filter(|_| self.entries.include(world, call) && world.is_attacker(call.from))?;
         let honest = Call { from: victim.address, ..call.clone() };
         let mut gain = |account, calls: &[&Call]| {
             let assets = Gauge::assets(world, account);
-            let (before, after) = (Gauge::read_all(&assets, evm), trial(evm, calls, |evm, _| Gauge::read_all(&assets, evm))?);
+            let (before, after) =
+                (Gauge::read_all(&assets, evm), trial(evm, calls, |evm, _| Gauge::read_all(&assets, evm))?);
             let at = (0..assets.len()).find(|&at| after[at] > before[at])?;
             Some(Reading { gauge: assets[at].clone(), movement: Movement::between(before[at], after[at]) })
         };
@@ -113,7 +129,12 @@ impl Hazard for CopiedCall {
             return None;
         }
         let (who, function) = (account_name(world, call.from), function_name(world, call));
-        let text = format!("{who} copies {}'s {function} and goes first: {}, and {} gets nothing", victim.name, taken.describe(world), victim.name);
+        let text = format!(
+            "{who} copies {}'s {function} and goes first: {}, and {} gets nothing",
+            victim.name,
+            taken.describe(world),
+            victim.name
+        );
         Some(Harm { text, check: Check::succeeds_with(vec![taken]) })
     }
 }

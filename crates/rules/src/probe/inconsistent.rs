@@ -34,13 +34,20 @@ impl Inconsistent {
         let function = model.selector(sibling).and_then(|selector| target.world.subject.function(&selector));
         let function = function.ok_or("its sibling is not a public function")?.clone();
 
-        let mut called: Vec<FunctionId> = model.modifiers(contract, has.function).filter(|(it, _)| it.span == has.statement).map(|(_, modifier)| modifier.id).collect();
+        let mut called: Vec<FunctionId> = model
+            .modifiers(contract, has.function)
+            .filter(|(it, _)| it.span == has.statement)
+            .map(|(_, modifier)| modifier.id)
+            .collect();
         let mut variables: Vec<VariableId> = Vec::new();
         model[has.function].walk_exprs(&mut |expr| match &expr.kind {
             _ if !has.statement.contains(expr.span) => {}
             ExprKind::Call(call) => called.extend(model.target(contract, call)),
-            ExprKind::Assign { target: place, .. } | ExprKind::Delete(place) | ExprKind::Unary { operand: place, .. }
-                if place.location == Some(Location::Storage) && !matches!(expr.kind, ExprKind::Unary { op, .. } if !op.writes()) =>
+            ExprKind::Assign { target: place, .. }
+            | ExprKind::Delete(place)
+            | ExprKind::Unary { operand: place, .. }
+                if place.location == Some(Location::Storage)
+                    && !matches!(expr.kind, ExprKind::Unary { op, .. } if !op.writes()) =>
             {
                 variables.extend(place.root().as_variable());
             }
@@ -61,7 +68,11 @@ impl Inconsistent {
     }
 
     fn sibling_run(&self, world: &World, evm: &Evm, call: &Call) -> Trace {
-        let value = if self.sibling.state_mutability == alloy_json_abi::StateMutability::Payable { call.value } else { U256::ZERO };
+        let value = if self.sibling.state_mutability == alloy_json_abi::StateMutability::Payable {
+            call.value
+        } else {
+            U256::ZERO
+        };
         self.old.run(world, evm, &Call { data: borrowed(world, &self.sibling, Some(call)), value, ..at_once(call) })
     }
 
@@ -80,7 +91,12 @@ impl Inconsistent {
             }
             slot
         };
-        trace.changes.iter().map(|change| change.slot).filter(|&slot| self.books.iter().any(|(_, base)| *base == root(slot))).collect()
+        trace
+            .changes
+            .iter()
+            .map(|change| change.slot)
+            .filter(|&slot| self.books.iter().any(|(_, base)| *base == root(slot)))
+            .collect()
     }
 }
 
@@ -102,7 +118,8 @@ impl Trigger for Inconsistent {
         let mut amounts: Vec<U256> = old.trace.changes.iter().map(|it| it.after.abs_diff(it.before)).collect();
         amounts.extend(old.trace.transfers().map(|frame| frame.value));
         rewrite(old.world, old.call, |_, leaf| amounts.extend(leaf.as_uint().map(|(amount, _)| amount)));
-        sibling.changes.iter().any(|it| (it.before, it.after) == (write.before, write.new)) || amounts.contains(&write.new.abs_diff(write.before))
+        sibling.changes.iter().any(|it| (it.before, it.after) == (write.before, write.new))
+            || amounts.contains(&write.new.abs_diff(write.before))
     }
 }
 
@@ -117,17 +134,30 @@ impl Hazard for Inconsistent {
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
-        let actual = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
+        let actual =
+            Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
         let (function, sibling) = (function_name(world, call), &self.sibling.name);
         if self.sibling_refuses(world, evm, call) {
             let check = Check::effects(world, evm, call)?;
-            return Some(Harm { text: format!("{function} goes through where {sibling}() refuses: {}", check.describe(world)), check });
+            return Some(Harm {
+                text: format!("{function} goes through where {sibling}() refuses: {}", check.describe(world)),
+                check,
+            });
         }
         let like = Call { data: borrowed(world, &self.sibling, Some(call)), ..call.clone() };
         let kept = self.booked(&simulate(evm, &like));
-        let mut check = (!kept.is_empty() && self.booked(&actual).is_empty()).then(|| Check::effects(world, evm, call)).flatten()?;
-        let text = format!("{function} leaves `{}` as it was, unlike {sibling}(): {}", self.books.first()?.0, check.describe(world));
-        check.readings.extend(kept.into_iter().map(|slot| Reading { gauge: Gauge::Slot { address: world.target, slot }, movement: Movement::Stays }));
+        let mut check = (!kept.is_empty() && self.booked(&actual).is_empty())
+            .then(|| Check::effects(world, evm, call))
+            .flatten()?;
+        let text = format!(
+            "{function} leaves `{}` as it was, unlike {sibling}(): {}",
+            self.books.first()?.0,
+            check.describe(world)
+        );
+        check.readings.extend(
+            kept.into_iter()
+                .map(|slot| Reading { gauge: Gauge::Slot { address: world.target, slot }, movement: Movement::Stays }),
+        );
         Some(Harm { text, check })
     }
 }

@@ -47,8 +47,10 @@ fn gift(world: &World, from: Address, asset: Option<Address>) -> Call {
 
 /// The attackers' ether and each of their tokens, summed over them.
 fn wealth(world: &World, evm: &mut salve_evm::Evm) -> Vec<U256> {
-    let each = world.actors_of(ActorKind::Attacker).map(|actor| Gauge::read_all(&Gauge::assets(world, actor.address), evm));
-    each.reduce(|sum, next| sum.iter().zip(next).map(|(sum, next)| sum.saturating_add(next)).collect()).unwrap_or_default()
+    let each =
+        world.actors_of(ActorKind::Attacker).map(|actor| Gauge::read_all(&Gauge::assets(world, actor.address), evm));
+    each.reduce(|sum, next| sum.iter().zip(next).map(|(sum, next)| sum.saturating_add(next)).collect())
+        .unwrap_or_default()
 }
 
 impl Rule for Inflation {}
@@ -75,7 +77,8 @@ impl Trigger for Inflation {
         let concerned = |account: Address| account == old.call.from || names(&old.call.data, account);
         world.actors.iter().map(|actor| actor.address).filter(|&account| !concerned(account)).all(|account| {
             let assets = Gauge::assets(world, account);
-            let [before, was, is] = [&mut old.before, &mut old.after, &mut new.after].map(|evm| Gauge::read_all(&assets, evm));
+            let [before, was, is] =
+                [&mut old.before, &mut old.after, &mut new.after].map(|evm| Gauge::read_all(&assets, evm));
             is == before || was != before
         })
     }
@@ -90,7 +93,10 @@ impl Hazard for Inflation {
         let (world, attacker) = (hunt.world, hunt.attacker());
         let victim = world.actors_of(ActorKind::User).next().map_or(attacker, |actor| actor.address);
         let Some((deposit, trace)) = hunt.working(&self.entries.0, Some(attacker)) else { return Vec::new() };
-        let pulled = trace.frames.iter().find(|frame| !frame.read_only && world.mock(frame.to).is_some_and(|mock| mock.kind == MockKind::Token));
+        let pulled = trace
+            .frames
+            .iter()
+            .find(|frame| !frame.read_only && world.mock(frame.to).is_some_and(|mock| mock.kind == MockKind::Token));
         let by = |from: Address, amount: U256| {
             let mut is_amount = deposit.value.is_zero();
             // Any later number is a bound on the shares, which the victim leaves open.
@@ -105,13 +111,27 @@ impl Hazard for Inflation {
         };
         let mut endings = Vec::new();
         for tenths in [9_u8, 19] {
-            let start = [by(attacker, U256::ONE), gift(world, attacker, pulled.map(|frame| frame.to)), by(victim, GIFT * U256::from(tenths) / U256::from(10))];
+            let start = [
+                by(attacker, U256::ONE),
+                gift(world, attacker, pulled.map(|frame| frame.to)),
+                by(victim, GIFT * U256::from(tenths) / U256::from(10)),
+            ];
             let claims = Gauge::claims(world, attacker);
-            let Some(held) = trial(&mut hunt.evm, &start.each_ref(), |evm, _| Gauge::read_all(&claims, evm)) else { continue };
-            let amounts: std::collections::BTreeSet<U256> = held.into_iter().filter(|amount| !amount.is_zero()).chain([U256::ONE]).collect();
-            for function in hunt.functions().into_iter().filter_map(|selector| world.subject.function(selector?.as_slice())) {
-                let exit = Call { data: borrowed(world, function, Some(&start[0])), ..Call::new(attacker, world.target, []) };
-                endings.extend(amounts.iter().map(|&amount| start.iter().cloned().chain([with_amount(world, &exit, amount)]).collect()));
+            let Some(held) = trial(&mut hunt.evm, &start.each_ref(), |evm, _| Gauge::read_all(&claims, evm)) else {
+                continue;
+            };
+            let amounts: std::collections::BTreeSet<U256> =
+                held.into_iter().filter(|amount| !amount.is_zero()).chain([U256::ONE]).collect();
+            for function in
+                hunt.functions().into_iter().filter_map(|selector| world.subject.function(selector?.as_slice()))
+            {
+                let exit =
+                    Call { data: borrowed(world, function, Some(&start[0])), ..Call::new(attacker, world.target, []) };
+                endings.extend(
+                    amounts
+                        .iter()
+                        .map(|&amount| start.iter().cloned().chain([with_amount(world, &exit, amount)]).collect()),
+                );
             }
         }
         endings
@@ -122,19 +142,33 @@ impl Hazard for Inflation {
         // Only the trick itself: with other calls among them, a profit may be honest.
         let [.., first, gift, second] = scene.history else { return None };
         let is_deposit = |past: &salve_harness::fuzz::Past| self.entries.include(world, &past.call);
-        let others = scene.history.iter().filter(|past| past.call.to == world.target && !is_deposit(past) && world.actor(past.call.from).is_none_or(|actor| actor.kind != ActorKind::Privileged));
+        let others = scene.history.iter().filter(|past| {
+            past.call.to == world.target
+                && !is_deposit(past)
+                && world.actor(past.call.from).is_none_or(|actor| actor.kind != ActorKind::Privileged)
+        });
         let gifts = scene.history.iter().filter(|past| is_gift(world, &past.call)).count();
-        let fits = is_deposit(first) && is_deposit(second) && is_gift(world, &gift.call) && gifts == 1 && others.count() == 0;
+        let fits =
+            is_deposit(first) && is_deposit(second) && is_gift(world, &gift.call) && gifts == 1 && others.count() == 0;
         let lone = scene.history.iter().filter(|past| is_deposit(past)).count() == 2;
-        if !fits || !lone || world.is_attacker(second.call.from) || !world.is_attacker(call.from) || !simulate(evm, call).succeeded() {
+        if !fits
+            || !lone
+            || world.is_attacker(second.call.from)
+            || !world.is_attacker(call.from)
+            || !simulate(evm, call).succeeded()
+        {
             return None;
         }
         let assets = Gauge::assets(world, call.from);
         let (at_start, before) = (wealth(world, &mut world.evm.clone()), Gauge::read_all(&assets, evm));
         let (at_end, after) = trial(evm, &[call], |evm, _| (wealth(world, evm), Gauge::read_all(&assets, evm)))?;
-        let at = (0..assets.len()).find(|&at| at_end[at].saturating_sub(at_start[at]) > GIFT / U256::from(100) && after[at] > before[at])?;
+        let at = (0..assets.len())
+            .find(|&at| at_end[at].saturating_sub(at_start[at]) > GIFT / U256::from(100) && after[at] > before[at])?;
         let profit = assets[at].amount(at_end[at] - at_start[at]);
-        let text = format!("after a gift to the vault, the first depositor leaves by {} with {profit} of the second's deposit", function_name(world, call));
+        let text = format!(
+            "after a gift to the vault, the first depositor leaves by {} with {profit} of the second's deposit",
+            function_name(world, call)
+        );
         let reading = Reading { gauge: assets[at].clone(), movement: Movement::between(before[at], after[at]) };
         Some(Harm { text, check: Check::succeeds_with(vec![reading]) })
     }

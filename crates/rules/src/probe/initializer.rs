@@ -31,9 +31,9 @@ impl Initializer {
         let (model, world) = (target.model, target.world);
         let others = model.entries(target.contract).into_iter().filter(|entry| entry.id != target.detection.entry);
         let in_use: FxHashSet<_> = others.flat_map(|entry| written(model, target.contract, entry)).collect();
-        let marks = model.state_variables(target.contract).filter(|variable| {
-            matches!(variable.ty, Type::Bool | Type::Uint(..=64)) && !in_use.contains(&variable.id)
-        });
+        let marks = model
+            .state_variables(target.contract)
+            .filter(|variable| matches!(variable.ty, Type::Bool | Type::Uint(..=64)) && !in_use.contains(&variable.id));
         Self {
             entries: target.entries.clone(),
             role: Role::of(target),
@@ -114,7 +114,11 @@ impl Hazard for Initializer {
             return None;
         }
         let check = Check::effects(world, evm, call)?;
-        let (who, function, when) = (account_name(world, call.from), function_name(world, call), if self.runs_once { "first" } else { "again" });
+        let (who, function, when) = (
+            account_name(world, call.from),
+            function_name(world, call),
+            if self.runs_once { "first" } else { "again" },
+        );
         Some(Harm { text: format!("{who} runs {function} {when}: {}", check.describe(world)), check })
     }
 }

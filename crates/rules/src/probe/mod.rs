@@ -13,8 +13,8 @@ mod front_running;
 mod inconsistent;
 mod inflation;
 mod initializer;
+mod measured;
 mod msg_value;
-mod nested;
 mod oracle;
 mod origin;
 mod reentrancy;
@@ -29,6 +29,7 @@ mod unchecked;
 mod vote;
 mod watched;
 
+pub use role::Role;
 use salve_core::Class;
 use salve_harness::{
     fuzz::Trigger,
@@ -36,10 +37,9 @@ use salve_harness::{
     world::{MockKind, World},
 };
 use salve_solidity::model::Model;
-pub use role::Role;
 pub use show::show;
 
-use self::{nested::Nested, target::Target};
+use self::{measured::Measured, target::Target};
 use crate::detect::{Detection, Facts};
 
 /// Who wrote the patch that a trigger is for. Where any fix of a class changes honest amounts or timing, a person's
@@ -62,7 +62,7 @@ trait Rule: Hazard + Trigger {
     }
 }
 
-pub struct Probe(Nested);
+pub struct Probe(Measured);
 
 impl Probe {
     /// `world` holds the old code. The error says why this finding cannot be run.
@@ -73,7 +73,9 @@ impl Probe {
             (Facts::TxOrigin { .. }, _) => Box::new(origin::Origin::new(&target)),
             (Facts::Initializer { runs_once, .. }, _) => Box::new(initializer::Initializer::new(&target, *runs_once)),
             (Facts::MissingGuard { .. } | Facts::IneffectiveGuard { .. }, _) => Box::new(access::Access::new(&target)),
-            (Facts::Delegatecall { allow_list, .. }, _) => Box::new(delegatecall::Delegatecall::new(&target, *allow_list)),
+            (Facts::Delegatecall { allow_list, .. }, _) => {
+                Box::new(delegatecall::Delegatecall::new(&target, *allow_list))
+            }
             (Facts::ArbitraryFrom { from }, _) => Box::new(arbitrary_from::ArbitraryFrom::new(&target, *from)),
             (Facts::Unchecked { .. }, _) => Box::new(unchecked::Unchecked::new(&target)),
             (Facts::Arithmetic(wrap), _) => Box::new(arithmetic::Arithmetic::new(&target, *wrap)?),
@@ -96,12 +98,16 @@ impl Probe {
             (_, Class::FlashVote) => Box::new(vote::FlashVote::new(&target)),
             (_, Class::MissingTimelock) => Box::new(timelock::Timelock::new(&target)),
             (_, Class::BadRandomness | Class::Timestamp) => Box::new(foresight::Foresight::new(&target)),
-            (_, Class::FrontRunning) if front_running::is_approval(&target) => Box::new(front_running::ApprovalRace::new(&target)),
-            (_, Class::FrontRunning) if world.mocks_of(MockKind::Pair).next().is_some() => Box::new(spot_price::SpotPrice::new(&target)),
+            (_, Class::FrontRunning) if front_running::is_approval(&target) => {
+                Box::new(front_running::ApprovalRace::new(&target))
+            }
+            (_, Class::FrontRunning) if world.mocks_of(MockKind::Pair).next().is_some() => {
+                Box::new(spot_price::SpotPrice::new(&target))
+            }
             (_, Class::FrontRunning) => Box::new(front_running::CopiedCall::new(&target)),
             _ => return Err(format!("`{}` has no harm that can be measured by running it", detection.finding.rule)),
         };
-        Ok(Self(Nested(rule)))
+        Ok(Self(Measured(rule)))
     }
 
     pub fn into_trigger(self) -> Box<dyn Trigger> {

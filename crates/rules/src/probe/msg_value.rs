@@ -32,7 +32,9 @@ impl MsgValueLoop {
 fn items(world: &World, call: &Call) -> Option<Vec<Call>> {
     let values = decode(world, call)?;
     let length = values.iter().filter_map(DynSolValue::as_array).map(<[_]>::len).max();
-    let is_count = |value: &DynSolValue| value.as_uint().is_some_and(|(count, _)| (2..=MAX_ITEMS).contains(&count.saturating_to()));
+    let is_count = |value: &DynSolValue| {
+        value.as_uint().is_some_and(|(count, _)| (2..=MAX_ITEMS).contains(&count.saturating_to::<usize>()))
+    };
     let counter = values.iter().rposition(is_count).filter(|_| length.is_none());
     let count = length.or_else(|| Some(values[counter?].as_uint()?.0.saturating_to()))?;
     let item = |index: usize| {
@@ -60,7 +62,8 @@ fn priced(world: &World, evm: &mut Evm, call: &Call) -> Option<Vec<Call>> {
     let all = items(world, call)?.into_iter().try_for_each(|item| {
         let compared = evm.simulate(&Tx { comparisons: true, ..item.tx(evm) }).comparisons;
         let against = compared.iter().filter(|it| it.left == item.value || it.right == item.value);
-        let mut prices: Vec<U256> = against.flat_map(|it| [it.left, it.right]).chain([U256::ZERO, item.value]).collect();
+        let mut prices: Vec<U256> =
+            against.flat_map(|it| [it.left, it.right]).chain([U256::ZERO, item.value]).collect();
         prices.sort_unstable();
         prices.dedup();
         let full = holdings(world, evm, &[&item]);
@@ -91,7 +94,9 @@ impl Rule for MsgValueLoop {
         old_evm.advance(batch.warp, batch.roll);
         let owed = total(&priced(old, &mut old_evm, batch)?);
         let refused = !batch.clone().with_value(owed).run(&mut new_evm).succeeded();
-        refused.then(|| format!("{} refuses a batch that is paid in full, with {}", function_name(old, batch), ether(owed)))
+        refused.then(|| {
+            format!("{} refuses a batch that is paid in full, with {}", function_name(old, batch), ether(owed))
+        })
     }
 }
 
@@ -106,7 +111,12 @@ impl Trigger for MsgValueLoop {
             return vec![Allowed::Revert];
         }
         let Some(items) = priced(world, &mut old.before, call) else {
-            let is_empty = decode(world, call).is_some_and(|all| all.iter().any(|value| value.as_array().is_some_and(<[_]>::is_empty) || value.as_uint().is_some_and(|(count, _)| count.is_zero())));
+            let is_empty = decode(world, call).is_some_and(|all| {
+                all.iter().any(|value| {
+                    value.as_array().is_some_and(<[_]>::is_empty)
+                        || value.as_uint().is_some_and(|(count, _)| count.is_zero())
+                })
+            });
             return if is_empty { vec![Allowed::Revert] } else { Vec::new() };
         };
         if total(&items) == call.value { vec![Allowed::Declared] } else { vec![Allowed::Revert, Allowed::Declared] }
@@ -120,7 +130,9 @@ impl Trigger for MsgValueLoop {
         let shared: Vec<Call> = priced.iter().map(|item| item.clone().with_value(share)).collect();
         let got = holdings(world, &mut new.before, &[&call]);
         let mut ways = [priced, shared].into_iter().filter(|items| total(items) <= call.value);
-        ways.any(|items| holdings(world, &mut old.before, &items.iter().collect::<Vec<_>>()).is_some_and(|fair| Some(fair) == got))
+        ways.any(|items| {
+            holdings(world, &mut old.before, &items.iter().collect::<Vec<_>>()).is_some_and(|fair| Some(fair) == got)
+        })
     }
 }
 
@@ -138,7 +150,12 @@ impl Hazard for MsgValueLoop {
             let dearest = prices.iter().map(|item| item.value).max().map(|price| call.clone().with_value(price));
             return [Some(call), dearest].into_iter().flatten().map(|call| vec![call]).collect();
         }
-        let payable = world.subject.artifact().abi.functions().filter(|function| function.state_mutability == StateMutability::Payable);
+        let payable = world
+            .subject
+            .artifact()
+            .abi
+            .functions()
+            .filter(|function| function.state_mutability == StateMutability::Payable);
         let payable: Vec<_> = payable.map(|function| Some(function.selector())).collect();
         let batch = hunt.working(&payable, Some(attacker)).zip(decode(world, &call)).map(|((inner, _), values)| {
             let twice = DynSolValue::Array(vec![DynSolValue::Bytes(inner.data.to_vec()); 2]);
@@ -153,7 +170,8 @@ impl Hazard for MsgValueLoop {
         let got = holdings(world, evm, &[call]).filter(|_| self.entries.include(world, call))?;
         let items = priced(world, evm, call).filter(|items| total(items) > call.value)?;
         let fair = holdings(world, evm, &items.iter().collect::<Vec<_>>())?;
-        let check = Check::effects(world, evm, call).filter(|_| got.iter().zip(&fair).all(|(got, fair)| got >= fair))?;
+        let check =
+            Check::effects(world, evm, call).filter(|_| got.iter().zip(&fair).all(|(got, fair)| got >= fair))?;
         let claims = world.actors.iter().flat_map(|actor| Gauge::claims(world, actor.address));
         let (function, paid, owed) = (function_name(world, call), ether(call.value), ether(total(&items)));
         let text = format!("{function} gives for {paid} what costs {owed} one item at a time");

@@ -6,10 +6,7 @@ use salve_evm::{Evm, Trace};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
     witness::{Check, Harm, Hazard, Hunt, Scene},
-    world::{
-        ActorKind, MockKind, World,
-        mocks::mockAgeCall,
-    },
+    world::{ActorKind, MockKind, World, mocks::mockAgeCall},
 };
 use salve_solidity::model::{ExprKind, VariableId};
 
@@ -56,10 +53,12 @@ impl StaleOracle {
 }
 
 fn answers(world: &World, evm: &mut Evm, trace: &Trace, site: &Pcs) -> Vec<Answer> {
-    let asked = outgoing(world, trace).filter(|frame| site.made(frame) && world.mock(frame.to).is_some_and(|mock| mock.kind == MockKind::Feed));
+    let asked = outgoing(world, trace)
+        .filter(|frame| site.made(frame) && world.mock(frame.to).is_some_and(|mock| mock.kind == MockKind::Feed));
     let now = U256::from(evm.block.timestamp);
     let answer = |feed: Address| {
-        let round = latestRoundDataCall::abi_decode_returns(&evm.view(feed, latestRoundDataCall {}.abi_encode())?).ok()?;
+        let round =
+            latestRoundDataCall::abi_decode_returns(&evm.view(feed, latestRoundDataCall {}.abi_encode())?).ok()?;
         let (age, is_complete) = (now.saturating_sub(round.updatedAt), round.answeredIn >= round.round);
         Some(Answer { feed, age, is_positive: round.answer.is_positive(), is_complete })
     };
@@ -92,7 +91,9 @@ impl Hazard for StaleOracle {
             mockAgeCall { value: limit.saturating_add(U256::ONE) }.abi_encode(),
         ];
         let feeds = answers(world, &mut hunt.evm, &trace, &Pcs::default()).into_iter().map(|answer| answer.feed);
-        feeds.flat_map(|feed| faults.clone().map(|fault| vec![Call::new(attacker, feed, fault), call.clone()])).collect()
+        feeds
+            .flat_map(|feed| faults.clone().map(|fault| vec![Call::new(attacker, feed, fault), call.clone()]))
+            .collect()
     }
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
@@ -100,13 +101,17 @@ impl Hazard for StaleOracle {
         let trace = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
         let limit = self.limit.as_ref().map(|limit| limit.read(world, evm));
         let administered = scene.history.iter().any(|past| {
-            past.call.to == world.target && world.actor(past.call.from).is_some_and(|actor| actor.kind == ActorKind::Privileged)
+            past.call.to == world.target
+                && world.actor(past.call.from).is_some_and(|actor| actor.kind == ActorKind::Privileged)
         });
         let stale = answers(world, evm, &trace, &Pcs::default()).into_iter().find(|answer| {
             // A limit that cannot be read may have been set to anything, but no test of age survives a time in the future.
             let from_the_future = Call::new(call.from, answer.feed, mockAgeCall { value: U256::MAX }.abi_encode());
             let never_looks = |evm: &mut Evm| trial(evm, &[&from_the_future, call], |_, _| ()).is_some();
-            limit.map_or_else(|| answer.age > U256::from(LONGEST_LIMIT) && (!administered || never_looks(evm)), |limit| answer.age > limit)
+            limit.map_or_else(
+                || answer.age > U256::from(LONGEST_LIMIT) && (!administered || never_looks(evm)),
+                |limit| answer.age > limit,
+            )
         })?;
         let (function, feed) = (function_name(world, call), account_name(world, stale.feed));
         let text = format!("{function} uses an answer of {feed} that is {} seconds old", stale.age);

@@ -31,7 +31,11 @@ impl Rule for Origin {}
 impl Trigger for Origin {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let relayed = old.call.tx(&old.before).origin != old.call.from;
-        if relayed && self.entries.entered(old.world, old.call, old.trace) { vec![Allowed::act_as(direct(old.call))] } else { Vec::new() }
+        if relayed && self.entries.entered(old.world, old.call, old.trace) {
+            vec![Allowed::act_as(direct(old.call))]
+        } else {
+            Vec::new()
+        }
     }
 }
 
@@ -54,12 +58,19 @@ impl Hazard for Origin {
         let victim = call.origin.filter(|origin| *origin != call.from && self.entries.include(world, call))?;
         let (lured, alone) = (simulate(evm, call), simulate(evm, &direct(call)));
         // Recording the origin grants nothing; debiting it, or getting past a check by it, does.
-        let debits = lured.changes.iter().any(|change| change.after < change.before && !alone.changes.iter().any(|it| it.slot == change.slot));
-        if !lured.succeeded() || alone.succeeded() && !debits && lured.transfers().count() <= alone.transfers().count() {
+        let debits = lured
+            .changes
+            .iter()
+            .any(|change| change.after < change.before && !alone.changes.iter().any(|it| it.slot == change.slot));
+        if !lured.succeeded() || alone.succeeded() && !debits && lured.transfers().count() <= alone.transfers().count()
+        {
             return None;
         }
         let check = Check::effects(world, evm, call)?;
         let (victim, function, seen) = (account_name(world, victim), function_name(world, call), check.describe(world));
-        Some(Harm { text: format!("a contract that {victim} touches calls {function} with {victim}'s authority: {seen}"), check })
+        Some(Harm {
+            text: format!("a contract that {victim} touches calls {function} with {victim}'s authority: {seen}"),
+            check,
+        })
     }
 }

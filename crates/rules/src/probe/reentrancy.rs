@@ -61,7 +61,9 @@ impl Hazard for Reentrancy {
     fn opening(&self, world: &World) -> Vec<Call> {
         let hooks = mockStyleCall { value: TokenStyle::CallsBack as u8 }.abi_encode();
         let moves = world.moves().into_iter().map(|step| step.call);
-        moves.filter(|call| call.data == hooks && world.mock(call.to).is_some_and(|mock| mock.kind == MockKind::Token)).collect()
+        moves
+            .filter(|call| call.data == hooks && world.mock(call.to).is_some_and(|mock| mock.kind == MockKind::Token))
+            .collect()
     }
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
@@ -75,7 +77,8 @@ impl Hazard for Reentrancy {
         let Some(wallet) = called_wallet(&trace) else { return Vec::new() };
         let any = hunt.functions();
         let others = [&self.reentries.0, &self.reentries.0, &any].map(|among| hunt.working(among, Some(wallet)));
-        let mut inner: Vec<Call> = [outer.clone()].into_iter().chain(others.into_iter().flatten().map(|(call, _)| call)).collect();
+        let mut inner: Vec<Call> =
+            [outer.clone()].into_iter().chain(others.into_iter().flatten().map(|(call, _)| call)).collect();
         inner.dedup();
 
         // A second payment needs someone else's funds in the contract.
@@ -101,7 +104,8 @@ impl Hazard for Reentrancy {
         let wallet = *kept.first()?;
 
         let outer = call.clone().with_callback(Callback::Accept);
-        let inner = Call { as_wallet: true, origin: call.origin, ..Call::new(wallet, reentry.to, reentry.data.clone()) };
+        let inner =
+            Call { as_wallet: true, origin: call.origin, ..Call::new(wallet, reentry.to, reentry.data.clone()) };
         let inner = inner.with_value(reentry.value);
         let in_on_it = |account: &Address| {
             [wallet, call.from].contains(account) || world.is_attacker(*account) || names(&reentry.data, *account)
@@ -113,7 +117,8 @@ impl Hazard for Reentrancy {
             calls.insert(place, outer.clone());
             calls
         });
-        let orders: Vec<Outcome> = orders.chain([vec![outer.clone()], Vec::new()]).map(|calls| Outcome::of(evm, &side, calls)).collect();
+        let orders: Vec<Outcome> =
+            orders.chain([vec![outer.clone()], Vec::new()]).map(|calls| Outcome::of(evm, &side, calls)).collect();
         if orders.iter().any(|order| order.state == nested.state) {
             return None;
         }
@@ -127,7 +132,8 @@ impl Hazard for Reentrancy {
             excess(evm, &anything, &nested, &orders, true).filter(|_| broken_rule)
         })?;
 
-        let (who, outer, inner) = (account_name(world, wallet), function_name(world, call), function_name(world, &inner));
+        let (who, outer, inner) =
+            (account_name(world, wallet), function_name(world, call), function_name(world, &inner));
         let check = Check::succeeds_with(readings);
         let seen = check.describe(world);
         let text = format!("{who} re-enters {inner} during {outer}: {seen}, which the same calls in turn cannot do");
@@ -136,7 +142,11 @@ impl Hazard for Reentrancy {
 }
 
 fn called_wallet(trace: &Trace) -> Option<Address> {
-    trace.frames.iter().find(|frame| frame.wallet && !frame.read_only && frame.gas > GAS_TO_REENTER).map(|frame| frame.to)
+    trace
+        .frames
+        .iter()
+        .find(|frame| frame.wallet && !frame.read_only && frame.gas > GAS_TO_REENTER)
+        .map(|frame| frame.to)
 }
 
 impl Outcome {
@@ -158,7 +168,13 @@ impl Outcome {
 }
 
 /// For every order, a gauge that the nested calls leave higher, or with `either_way`, just different.
-fn excess(evm: &mut Evm, gauges: &[Gauge], nested: &Outcome, orders: &[Outcome], either_way: bool) -> Option<Vec<Reading>> {
+fn excess(
+    evm: &mut Evm,
+    gauges: &[Gauge],
+    nested: &Outcome,
+    orders: &[Outcome],
+    either_way: bool,
+) -> Option<Vec<Reading>> {
     let (start, reached) = (Gauge::read_all(gauges, evm), nested.read(evm, gauges));
     let mut chosen: Vec<usize> = Vec::new();
     for order in orders {
@@ -171,6 +187,7 @@ fn excess(evm: &mut Evm, gauges: &[Gauge], nested: &Outcome, orders: &[Outcome],
             chosen.push((0..gauges.len()).find(tells)?);
         }
     }
-    let reading = |at: usize| Reading { gauge: gauges[at].clone(), movement: Movement::between(start[at], reached[at]) };
+    let reading =
+        |at: usize| Reading { gauge: gauges[at].clone(), movement: Movement::between(start[at], reached[at]) };
     Some(chosen.into_iter().map(reading).collect())
 }

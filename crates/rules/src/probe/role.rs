@@ -50,9 +50,15 @@ impl Role {
             Facts::MissingGuard { intended, certain, .. } => {
                 (siblings(&intended[..if *certain { intended.len().min(1) } else { intended.len() }]), *certain)
             }
-            Facts::IneffectiveGuard { predicate: Some(predicate), .. } => {
-                (target.model.selector(*predicate).map(|selector| Test::Predicate(selector.into())).into_iter().collect(), true)
-            }
+            Facts::IneffectiveGuard { predicate: Some(predicate), .. } => (
+                target
+                    .model
+                    .selector(*predicate)
+                    .map(|selector| Test::Predicate(selector.into()))
+                    .into_iter()
+                    .collect(),
+                true,
+            ),
             Facts::IneffectiveGuard { intended, .. } => match Test::stated(target) {
                 stated if stated.is_empty() => (siblings(intended), intended.len() == 1),
                 stated => (stated, true),
@@ -100,7 +106,9 @@ impl Role {
         let is_outsider = || {
             world.actor(call.from).is_some_and(|actor| actor.kind != ActorKind::Privileged)
                 && !was_named(world, history, call.from, None)
-                && history.iter().all(|past| past.call.from != call.from || past.call.to != world.target || !self.is_known())
+                && history
+                    .iter()
+                    .all(|past| past.call.from != call.from || past.call.to != world.target || !self.is_known())
         };
         self.held_by(world, evm, call).map_or_else(is_outsider, |holds| !holds)
     }
@@ -130,14 +138,16 @@ impl Test {
             ExprKind::Variable(id) if model[*id].function.is_none() && expr.ty.is_account() => {
                 tests.extend(target.setting(*id).map(Self::Is));
             }
-            ExprKind::Variable(id) if matches!(&expr.ty, Type::Mapping(key, value) if key.is_account() && !value.is_reference()) => {
+            ExprKind::Variable(id) if matches!(&expr.ty, Type::Mapping(key, value) if key.is_account() && !value.is_reference()) =>
+            {
                 tests.extend(Self::listed_in(target, *id));
             }
             ExprKind::Call(call) if call.args.is_empty() && expr.ty.is_account() => {
                 if let Callee::Internal { function, .. } = call.callee
                     && let Some(selector) = model.selector(function)
                 {
-                    let getter = salve_harness::witness::Gauge::View { to: target.world.target, data: selector.into(), word: 0 };
+                    let getter =
+                        salve_harness::witness::Gauge::View { to: target.world.target, data: selector.into(), word: 0 };
                     tests.push(Self::Is(Setting::Getter(getter)));
                 }
             }
@@ -161,7 +171,9 @@ impl Test {
             }
             Self::Siblings(functions) => {
                 evm.cover(world.implementation_in(evm));
-                let inputs = functions.iter().flat_map(|function| [Some(call), None].map(|like| borrowed(world, function, like)));
+                let inputs = functions
+                    .iter()
+                    .flat_map(|function| [Some(call), None].map(|like| borrowed(world, function, like)));
                 inputs.into_iter().find_map(|data| gets_further(world, evm, call.from, &data))
             }
         }
@@ -170,7 +182,8 @@ impl Test {
 
 /// `None` if this calldata tells nobody from a stranger.
 fn gets_further(world: &World, evm: &mut Evm, account: Address, data: &Bytes) -> Option<bool> {
-    let mut run = |from: Address| simulate(evm, &Call { origin: Some(from), ..Call::new(from, world.target, data.clone()) });
+    let mut run =
+        |from: Address| simulate(evm, &Call { origin: Some(from), ..Call::new(from, world.target, data.clone()) });
     let refused = Some(run(STRANGER)).filter(|trace| !trace.succeeded())?;
     let mut passes = |from: Address| {
         let trace = run(from);

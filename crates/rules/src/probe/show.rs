@@ -21,9 +21,16 @@ use crate::detect::Detection;
 const STEPS: [usize; 2] = [4000, 600];
 
 /// Fills in the witness of each finding that can be reproduced, and gives the reason for each that cannot, by index.
-pub fn show(project: &Project, model: &Model, detections: &mut [Detection], options: &WorldOptions, seed: u64) -> BTreeMap<usize, String> {
+pub fn show(
+    project: &Project,
+    model: &Model,
+    detections: &mut [Detection],
+    options: &WorldOptions,
+    seed: u64,
+) -> BTreeMap<usize, String> {
     let is_wanted = |detection: &Detection| detection.finding.severity > Severity::Info;
-    let hosts = detections.iter().filter(|detection| is_wanted(detection)).filter_map(|detection| host(model, detection));
+    let hosts =
+        detections.iter().filter(|detection| is_wanted(detection)).filter_map(|detection| host(model, detection));
     let hosts: std::collections::BTreeSet<ContractId> = hosts.collect();
     let worlds: BTreeMap<ContractId, Result<World, String>> =
         hosts.into_par_iter().map(|contract| (contract, build(project, model, contract, options))).collect();
@@ -31,7 +38,9 @@ pub fn show(project: &Project, model: &Model, detections: &mut [Detection], opti
     let wanted = detections.par_iter_mut().enumerate().filter(|(_, detection)| is_wanted(detection));
     let unshown = wanted.filter_map(|(index, detection)| {
         let world = host(model, detection).and_then(|contract| worlds.get(&contract));
-        let world = world.map_or(Err("no deployable contract holds this code".to_owned()), |world| world.as_ref().map_err(String::clone));
+        let world = world.map_or(Err("no deployable contract holds this code".to_owned()), |world| {
+            world.as_ref().map_err(String::clone)
+        });
         let witness = world.and_then(|world| search(model, detection, world, seed));
         detection.finding.witness = witness.as_ref().ok().cloned();
         witness.err().map(|reason| (index, reason))

@@ -32,7 +32,8 @@ impl SignatureReplay {
     pub(super) fn new(target: &Target<'_>, missing: Replay) -> Self {
         let parameters = &target.model[target.detection.entry].parameters;
         let unsigned = parameters.iter().position(|&parameter| missing == Replay::UnsignedParameter(parameter));
-        let has_marks = matches!(target.detection.facts, crate::detect::Facts::SignatureReplay { sibling_mark: Some(_), .. });
+        let has_marks =
+            matches!(target.detection.facts, crate::detect::Facts::SignatureReplay { sibling_mark: Some(_), .. });
         Self { entries: target.entries.clone(), missing, unsigned, has_marks }
     }
 }
@@ -42,7 +43,10 @@ fn valid(trace: &Trace) -> Option<Recovery> {
 }
 
 fn was_used(history: &[Past], recovery: &Recovery) -> bool {
-    history.iter().flat_map(|past| &past.recoveries).any(|used| (used.digest, used.signer) == (recovery.digest, recovery.signer))
+    history
+        .iter()
+        .flat_map(|past| &past.recoveries)
+        .any(|used| (used.digest, used.signer) == (recovery.digest, recovery.signer))
 }
 
 /// The values that exist to make a message unique. Only a name says so, since the old code makes no use of them.
@@ -51,7 +55,9 @@ fn nonces(world: &World, call: &Call) -> Vec<DynSolValue> {
         for (input, value) in inputs.iter().zip(values) {
             match value.as_tuple() {
                 Some(fields) => collect(&input.components, fields, found),
-                None if ["nonce", "serial", "salt"].iter().any(|name| input.name.to_lowercase().contains(name)) => found.push(value.clone()),
+                None if ["nonce", "serial", "salt"].iter().any(|name| input.name.to_lowercase().contains(name)) => {
+                    found.push(value.clone())
+                }
                 None => {}
             }
         }
@@ -68,7 +74,12 @@ fn mirrored(call: &Call, recovery: &Recovery) -> Option<Call> {
     let mut data = call.data.to_vec();
     let at = data.windows(32).position(|window| recovery.s == *window)?;
     let v = B256::with_last_byte(recovery.v);
-    let separate = || (4..data.len()).step_by(32).filter(|&start| data[start..].starts_with(v.as_slice())).min_by_key(|start| start.abs_diff(at));
+    let separate = || {
+        (4..data.len())
+            .step_by(32)
+            .filter(|&start| data[start..].starts_with(v.as_slice()))
+            .min_by_key(|start| start.abs_diff(at))
+    };
     let v_at = if data.get(at + 32) == Some(&recovery.v) { at + 32 } else { separate()? + 31 };
     data[at..at + 32].copy_from_slice(&CURVE_ORDER.wrapping_sub(recovery.s.into()).to_be_bytes::<32>());
     data[v_at] = 55 - recovery.v;
@@ -84,7 +95,9 @@ impl Trigger for SignatureReplay {
         let Some(recovery) = valid(old.trace).filter(|_| entered) else { return Vec::new() };
         let own = nonces(world, old.call);
         let signed_before = old.history.iter().filter(|past| !past.recoveries.is_empty());
-        let nonce_used = !self.has_marks && !own.is_empty() && signed_before.into_iter().any(|past| nonces(world, &past.call) == own);
+        let nonce_used = !self.has_marks
+            && !own.is_empty()
+            && signed_before.into_iter().any(|past| nonces(world, &past.call) == own);
         let is_mirrored = U256::from_be_bytes(recovery.s.0) > CURVE_ORDER >> 1;
         if was_used(old.history, &recovery) || nonce_used || is_mirrored { vec![Allowed::Revert] } else { Vec::new() }
     }
@@ -93,7 +106,8 @@ impl Trigger for SignatureReplay {
         let Some(old) = old.filter(|old| self.entries.entered(old.world, old.call, old.trace)) else { return false };
         let step = write.new.wrapping_sub(write.before);
         let is_flag = step.is_power_of_two() || write.new == U256::from(old.before.block.timestamp);
-        let is_counter = write.keys.is_empty() && write.variable.as_ref().is_some_and(|name| name.to_lowercase().contains("nonce"));
+        let is_counter =
+            write.keys.is_empty() && write.variable.as_ref().is_some_and(|name| name.to_lowercase().contains("nonce"));
         valid(old.trace).is_some() && write.old == write.before && is_flag && (!write.keys.is_empty() || is_counter)
     }
 }
@@ -124,18 +138,25 @@ impl Hazard for SignatureReplay {
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
         let trace = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
-        let recovery = valid(&trace).filter(|recovery| recovery.signer.is_some_and(|signer| world.actor(signer).is_some()))?;
-        let same_digest = |trace: &Trace| trace.succeeded() && valid(trace).is_some_and(|other| other.digest == recovery.digest);
+        let recovery =
+            valid(&trace).filter(|recovery| recovery.signer.is_some_and(|signer| world.actor(signer).is_some()))?;
+        let same_digest =
+            |trace: &Trace| trace.succeeded() && valid(trace).is_some_and(|other| other.digest == recovery.digest);
         let what = match self.missing {
-            Replay::NotConsumed | Replay::Malleable => was_used(scene.history, &recovery).then_some("a signature that was already used")?,
+            Replay::NotConsumed | Replay::Malleable => {
+                was_used(scene.history, &recovery).then_some("a signature that was already used")?
+            }
             Replay::NoDomain => {
                 let (mut other_chain, twin) = (evm.clone(), world.target.create(0));
                 other_chain.block.chain_id += 1;
                 let mut other_place = evm.clone();
                 other_place.copy_code(twin, evm, world.target);
-                evm.slots(world.target).into_iter().for_each(|(slot, value)| other_place.set_storage(twin, slot, value));
+                evm.slots(world.target)
+                    .into_iter()
+                    .for_each(|(slot, value)| other_place.set_storage(twin, slot, value));
                 let elsewhere = valid(&Call { to: twin, ..call.clone() }.run(&mut other_place));
-                let unbound = same_digest(&call.run(&mut other_chain)) && elsewhere.is_some_and(|other| other.digest == recovery.digest);
+                let unbound = same_digest(&call.run(&mut other_chain))
+                    && elsewhere.is_some_and(|other| other.digest == recovery.digest);
                 unbound.then_some("a signature that is just as valid for another contract or chain")?
             }
             Replay::UnsignedParameter(_) => {
@@ -144,7 +165,8 @@ impl Hazard for SignatureReplay {
                     DynSolValue::Uint(number, _) if Some(at) == self.unsigned => *number ^= U256::ONE,
                     _ => {}
                 });
-                (other.data != call.data && same_digest(&simulate(evm, &other))).then_some("an argument that the signer never saw")?
+                (other.data != call.data && same_digest(&simulate(evm, &other)))
+                    .then_some("an argument that the signer never saw")?
             }
         };
         let check = Check::effects(world, evm, call)?;

@@ -63,7 +63,9 @@ impl Hazard for SpotPrice {
         let (world, attacker) = (hunt.world, hunt.attacker());
         let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
         let mut endings = Vec::new();
-        for push in world.mocks_of(MockKind::Pair).flat_map(|pair| [1, -1].map(|value| skew(attacker, pair.address, value))) {
+        for push in
+            world.mocks_of(MockKind::Pair).flat_map(|pair| [1, -1].map(|value| skew(attacker, pair.address, value)))
+        {
             let (mark, from) = (hunt.evm.mark(), hunt.chance(70).then_some(attacker));
             push.run(&mut hunt.evm);
             endings.push(vec![push, hunt.attempt(entry, from).0]);
@@ -74,7 +76,8 @@ impl Hazard for SpotPrice {
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
-        let settling = Some(settling(world, evm, call.from)).filter(|calls| !calls.is_empty() && self.entries.include(world, call))?;
+        let settling = Some(settling(world, evm, call.from))
+            .filter(|calls| !calls.is_empty() && self.entries.include(world, call))?;
         let mut gauges = [Gauge::holdings(world, call.from), Gauge::assets(world, world.target)].concat();
         // A view that quotes the price moves with it whatever the call does.
         let settled: Vec<&Call> = settling.iter().collect();
@@ -88,10 +91,25 @@ impl Hazard for SpotPrice {
         let differs = |&at: &usize| pushed[at] != fair.as_ref().map_or(before[at], |(fair, _)| fair[at]);
         let Some(at) = (0..gauges.len()).find(differs) else {
             let answer = answer.filter(|answer| fair.is_some_and(|(_, fair)| fair != Some(*answer)))?;
-            let reading = Reading { gauge: Gauge::View { to: call.to, data: call.data.clone(), word: 0 }, movement: Movement::Is(answer) };
-            return Some(Harm { text: format!("one trade moves what {function} answers"), check: Check::succeeds_with(vec![reading]) });
+            let reading = Reading {
+                gauge: Gauge::View { to: call.to, data: call.data.clone(), word: 0 },
+                movement: Movement::Is(answer),
+            };
+            return Some(Harm {
+                text: format!("one trade moves what {function} answers"),
+                check: Check::succeeds_with(vec![reading]),
+            });
         };
-        let check = Check::succeeds_with(vec![Reading { gauge: gauges[at].clone(), movement: Movement::between(before[at], pushed[at]) }]);
-        Some(Harm { text: format!("after one trade has pushed the price, {function} gives what it would not at rest: {}", check.describe(world)), check })
+        let check = Check::succeeds_with(vec![Reading {
+            gauge: gauges[at].clone(),
+            movement: Movement::between(before[at], pushed[at]),
+        }]);
+        Some(Harm {
+            text: format!(
+                "after one trade has pushed the price, {function} gives what it would not at rest: {}",
+                check.describe(world)
+            ),
+            check,
+        })
     }
 }

@@ -63,8 +63,10 @@ impl Trigger for StrayPointer {
     /// The same steps, with the first slots left alone, unless one is a list's length.
     fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
         let strays = self.strays(old.trace);
-        let mut overwritten = new.trace.changes.iter().filter(|it| it.address == old.world.target && strays.contains(&it.slot));
-        (!old.trace.succeeded() || same_shape(old.trace, new.trace)) && overwritten.all(|it| it.after == it.before.wrapping_add(U256::ONE))
+        let mut overwritten =
+            new.trace.changes.iter().filter(|it| it.address == old.world.target && strays.contains(&it.slot));
+        (!old.trace.succeeded() || same_shape(old.trace, new.trace))
+            && overwritten.all(|it| it.after == it.before.wrapping_add(U256::ONE))
     }
 }
 
@@ -81,10 +83,19 @@ impl Hazard for StrayPointer {
         let world = scene.world;
         let (old, actual) = (self.old.run(world, scene.evm, call), simulate(scene.evm, call));
         let strays = self.strays(&old);
-        let is_stray = |it: &&Change| it.address == world.target && strays.contains(&it.slot) && it.after != it.before.wrapping_add(U256::ONE);
+        let is_stray = |it: &&Change| {
+            it.address == world.target && strays.contains(&it.slot) && it.after != it.before.wrapping_add(U256::ONE)
+        };
         let change = old.changes.iter().filter(is_stray).find(|change| actual.changes.contains(change))?;
-        let reading = Reading { gauge: Gauge::Slot { address: world.target, slot: change.slot }, movement: Movement::Is(change.after) };
-        let text = format!("{} overwrites slot {}, which belongs to another variable", function_name(world, call), change.slot);
+        let reading = Reading {
+            gauge: Gauge::Slot { address: world.target, slot: change.slot },
+            movement: Movement::Is(change.after),
+        };
+        let text = format!(
+            "{} overwrites slot {}, which belongs to another variable",
+            function_name(world, call),
+            change.slot
+        );
         Some(Harm { text, check: Check::succeeds_with(vec![reading]) })
     }
 }
@@ -104,8 +115,10 @@ impl LostWrite {
     fn lost(&self, trace: &Trace) -> Option<(Vec<U256>, Vec<U256>)> {
         let last = self.old.hits(trace).next_back()?;
         let owner = trace.frames[last.frame].to;
-        let copied = trace.accesses.iter().filter(|it| it.step < last.step && it.frame == last.frame && it.address == owner);
-        let mut slots: Vec<U256> = copied.map(|it| it.slot).filter(|slot| trace.changes.iter().all(|it| it.slot != *slot)).collect();
+        let copied =
+            trace.accesses.iter().filter(|it| it.step < last.step && it.frame == last.frame && it.address == owner);
+        let mut slots: Vec<U256> =
+            copied.map(|it| it.slot).filter(|slot| trace.changes.iter().all(|it| it.slot != *slot)).collect();
         slots.dedup();
         Some((slots, self.old.hits(trace).map(|hit| hit.operands[1]).collect()))
     }
@@ -125,7 +138,11 @@ impl Trigger for LostWrite {
     /// All as before, and the value that was lost is now in a slot that it was copied from.
     fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
         let Some((slots, values)) = self.lost(old.trace) else { return false };
-        let holds = |word: U256, value: &U256| (0..32).any(|byte| (word >> (8 * byte as usize)) & (U256::MAX >> (256 - value.byte_len().max(1) * 8)) == *value);
+        let holds = |word: U256, value: &U256| {
+            (0..32).any(|byte| {
+                (word >> (8 * byte as usize)) & (U256::MAX >> (256 - value.byte_len().max(1) * 8)) == *value
+            })
+        };
         let mut extra = new.trace.changes.iter().filter(|change| !old.trace.changes.contains(change));
         acts_alike(old.trace, new.trace)
             && same_shape(old.trace, new.trace)
@@ -149,14 +166,26 @@ impl Hazard for LostWrite {
         let stored: Vec<U256> = slots.iter().map(|&slot| scene.evm.storage(world.target, slot)).collect();
         let bytes: Vec<u8> = stored.iter().flat_map(U256::to_be_bytes::<32>).collect();
         // A value that storage already holds, whole or packed, is no loss.
-        let is_new = |value: &U256| !stored.contains(value) && (value.is_zero() || value.byte_len() == 1 || !bytes.windows(value.byte_len()).any(|it| U256::from_be_slice(it) == *value));
+        let is_new = |value: &U256| {
+            !stored.contains(value)
+                && (value.is_zero()
+                    || value.byte_len() == 1
+                    || !bytes.windows(value.byte_len()).any(|it| U256::from_be_slice(it) == *value))
+        };
         let flag_is_clear = |value: &U256| *value == U256::ONE && stored.contains(&U256::ZERO);
-        if !values.iter().any(|value| is_new(value) || flag_is_clear(value)) || actual.changes.iter().any(|change| slots.contains(&change.slot)) {
+        if !values.iter().any(|value| is_new(value) || flag_is_clear(value))
+            || actual.changes.iter().any(|change| slots.contains(&change.slot))
+        {
             return None;
         }
         let mut check = Check::effects(world, scene.evm, call).unwrap_or(Check::succeeds_with(Vec::new()));
-        let unchanged = slots.into_iter().map(|slot| Reading { gauge: Gauge::Slot { address: world.target, slot }, movement: Movement::Stays });
+        let unchanged = slots
+            .into_iter()
+            .map(|slot| Reading { gauge: Gauge::Slot { address: world.target, slot }, movement: Movement::Stays });
         check.readings.extend(unchanged);
-        Some(Harm { text: format!("{} changes a copy, and the stored record stays as it was", function_name(world, call)), check })
+        Some(Harm {
+            text: format!("{} changes a copy, and the stored record stays as it was", function_name(world, call)),
+            check,
+        })
     }
 }

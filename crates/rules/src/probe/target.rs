@@ -111,7 +111,7 @@ impl<'a> Target<'a> {
             _ => return None,
         };
         let stated = declared.initializer.as_ref().filter(|_| declared.kind != VariableKind::State);
-        let getter = || Gauge::View { to: self.world.target, data: self.getter(variable)?.into(), word: 0 }.into();
+        let getter = || Some(Gauge::View { to: self.world.target, data: self.getter(variable)?.into(), word: 0 });
         (stated.and_then(|value| self.model.constant(value)).map(Setting::Fixed))
             .or_else(|| getter().map(Setting::Getter))
             .or_else(|| self.slot(variable).map(|(slot, shift)| Setting::Slot { slot, shift, bits }))
@@ -123,7 +123,9 @@ impl Setting {
         match self {
             Self::Fixed(value) => *value,
             Self::Getter(gauge) => gauge.read(evm),
-            Self::Slot { slot, shift, bits } => (evm.storage(world.target, *slot) >> *shift) & (U256::MAX >> (256 - bits)),
+            Self::Slot { slot, shift, bits } => {
+                (evm.storage(world.target, *slot) >> *shift) & (U256::MAX >> (256 - bits))
+            }
         }
     }
 }
@@ -143,7 +145,10 @@ impl Entries {
         let outside_callbacks = |index: usize| !trace.ancestors(index).any(|outer| outer.wallet);
         self.include(world, call)
             || trace.frames.iter().enumerate().any(|(index, frame)| {
-                batched(frame) && frame.to == world.target && self.select(world, &frame.input) && outside_callbacks(index)
+                batched(frame)
+                    && frame.to == world.target
+                    && self.select(world, &frame.input)
+                    && outside_callbacks(index)
             })
     }
 }
@@ -158,7 +163,10 @@ impl Pcs {
 pub(super) fn outgoing<'t>(world: &World, trace: &'t Trace) -> impl Iterator<Item = &'t Frame> {
     let (target, is_proxy) = (world.target, world.is_upgradeable());
     trace.frames.iter().filter(move |frame| {
-        frame.parent.map(|parent| &trace.frames[parent]).is_some_and(|parent| parent.to == target && !(is_proxy && parent.code == target))
+        frame
+            .parent
+            .map(|parent| &trace.frames[parent])
+            .is_some_and(|parent| parent.to == target && !(is_proxy && parent.code == target))
     })
 }
 
@@ -194,7 +202,8 @@ pub(super) fn names(data: &[u8], account: Address) -> bool {
 /// Whether `giver`, or with none anyone honest, has named `account` in a call, as giving it a right would take.
 pub(super) fn was_named(world: &World, history: &[Past], account: Address, giver: Option<Address>) -> bool {
     history.iter().any(|past| {
-        giver.map_or(!world.is_attacker(past.call.from), |giver| giver == past.call.from) && names(&past.call.data, account)
+        giver.map_or(!world.is_attacker(past.call.from), |giver| giver == past.call.from)
+            && names(&past.call.data, account)
     })
 }
 
@@ -208,7 +217,9 @@ pub(super) fn account_name(world: &World, account: Address) -> String {
 
 /// Whether two runs emit the same kinds of events and pay the same accounts, whatever the amounts.
 pub(super) fn same_shape(one: &Trace, other: &Trace) -> bool {
-    let events = |trace: &Trace| trace.logs.iter().map(|log| (log.address, log.data.topics().first().copied())).collect::<Vec<_>>();
+    let events = |trace: &Trace| {
+        trace.logs.iter().map(|log| (log.address, log.data.topics().first().copied())).collect::<Vec<_>>()
+    };
     let payees = |trace: &Trace| trace.transfers().map(|frame| frame.to).collect::<Vec<_>>();
     events(one) == events(other) && payees(one) == payees(other)
 }

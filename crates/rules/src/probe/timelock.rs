@@ -29,7 +29,9 @@ impl Timelock {
     pub(super) fn new(target: &Target<'_>) -> Self {
         let model = target.model;
         let mut read = FxHashSet::default();
-        for function in model.entries(target.contract).into_iter().flat_map(|entry| model.reach(target.contract, entry.id)) {
+        for function in
+            model.entries(target.contract).into_iter().flat_map(|entry| model.reach(target.contract, entry.id))
+        {
             let mut assigned = FxHashSet::default();
             model[function].walk_exprs(&mut |expr| match &expr.kind {
                 salve_solidity::model::ExprKind::Assign { target, .. } => _ = assigned.insert(target.span),
@@ -39,7 +41,11 @@ impl Timelock {
         }
         let declared = model.lineage(target.contract).flat_map(|base| &base.variables).copied();
         let unused = declared.filter(|id| !read.contains(id) && matches!(model[*id].ty, Type::Uint(_)));
-        Self { entries: target.entries.clone(), old: target.world.clone(), unused: unused.filter_map(|id| target.setting(id)).collect() }
+        Self {
+            entries: target.entries.clone(),
+            old: target.world.clone(),
+            unused: unused.filter_map(|id| target.setting(id)).collect(),
+        }
     }
 
     /// The earliest and the latest time that the old code suggests for this call.
@@ -50,7 +56,10 @@ impl Timelock {
             (evm.block.timestamp, evm.block.number) = (past.timestamp, past.block);
             let changes = super::target::at_once(&past.call).run(&mut evm).changes;
             if !self.entries.include(&self.old, &past.call) {
-                earlier.push((past.timestamp, changes.into_iter().filter(|change| change.address == self.old.target).collect()));
+                earlier.push((
+                    past.timestamp,
+                    changes.into_iter().filter(|change| change.address == self.old.target).collect(),
+                ));
             }
         }
         evm.block = now.block;
@@ -61,10 +70,15 @@ impl Timelock {
             let pair = [U256::from(moment), U256::from(evm.block.timestamp)];
             trace.comparisons.iter().any(|it| [it.left, it.right] == pair || [it.right, it.left] == pair)
         };
-        let related = earlier.iter().map(|(time, changes)| (changes.iter().filter(near).count(), *time, changes)).filter(|(shared, ..)| *shared > 0);
+        let related = earlier
+            .iter()
+            .map(|(time, changes)| (changes.iter().filter(near).count(), *time, changes))
+            .filter(|(shared, ..)| *shared > 0);
         let stamped = related.clone().filter(|(_, time, changes)| !moments(*time, changes).is_empty());
-        let (_, time, changes) = stamped.max_by_key(|(shared, ..)| *shared).or_else(|| related.max_by_key(|(shared, ..)| *shared))?;
-        let mut times: Vec<u64> = moments(time, changes).into_iter().filter(|&moment| moment > time && !tested(moment)).collect();
+        let (_, time, changes) =
+            stamped.max_by_key(|(shared, ..)| *shared).or_else(|| related.max_by_key(|(shared, ..)| *shared))?;
+        let mut times: Vec<u64> =
+            moments(time, changes).into_iter().filter(|&moment| moment > time && !tested(moment)).collect();
         if times.is_empty() {
             let delays = self.unused.iter().map(|setting| setting.read(&self.old, &mut evm).saturating_to::<u64>());
             let since = moments(time, changes).into_iter().max().unwrap_or(time);
@@ -77,9 +91,14 @@ impl Timelock {
 /// The times, from `now` on, that these writes stored, alone in a slot or packed.
 fn moments(now: u64, changes: &[Change]) -> Vec<u64> {
     let windows = changes.iter().flat_map(|change| {
-        (0..29).map(move |byte| [change.before, change.after].map(|word| u64::from((word >> (8 * byte as usize)).wrapping_to::<u32>())))
+        (0..29).map(move |byte| {
+            [change.before, change.after].map(|word| u64::from((word >> (8 * byte as usize)).wrapping_to::<u32>()))
+        })
     });
-    windows.filter(|[before, after]| before != after && (now..=now + DELAYS.end() / 5).contains(after)).map(|[_, after]| after).collect()
+    windows
+        .filter(|[before, after]| before != after && (now..=now + DELAYS.end() / 5).contains(after))
+        .map(|[_, after]| after)
+        .collect()
 }
 
 impl Rule for Timelock {}
@@ -87,13 +106,16 @@ impl Rule for Timelock {}
 impl Trigger for Timelock {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let early = self.entries.include(old.world, old.call)
-            && self.ready(old.history, old.call, &old.before).is_some_and(|(_, latest)| old.before.block.timestamp <= latest);
+            && self
+                .ready(old.history, old.call, &old.before)
+                .is_some_and(|(_, latest)| old.before.block.timestamp <= latest);
         if early { vec![Allowed::Revert] } else { Vec::new() }
     }
 
     /// The queueing call now records a time in a variable that was never set.
     fn explains(&self, old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
-        let is_moment = |now: u64| write.new.checked_sub(U256::from(now)).is_some_and(|ahead| ahead <= U256::from(*DELAYS.end()));
+        let is_moment =
+            |now: u64| write.new.checked_sub(U256::from(now)).is_some_and(|ahead| ahead <= U256::from(*DELAYS.end()));
         write.old.is_zero() && write.before.is_zero() && old.is_some_and(|old| is_moment(old.before.block.timestamp))
     }
 }
@@ -105,8 +127,14 @@ impl Hazard for Timelock {
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
         let Some((call, _)) = hunt.working(&self.entries.0, None) else { return Vec::new() };
-        let wait = self.ready(&hunt.history, &call, &hunt.evm).and_then(|(earliest, _)| earliest.checked_sub(hunt.evm.block.timestamp + 1));
-        [Some(call.clone()), wait.map(|seconds| call.after(seconds))].into_iter().flatten().map(|call| vec![call]).collect()
+        let wait = self
+            .ready(&hunt.history, &call, &hunt.evm)
+            .and_then(|(earliest, _)| earliest.checked_sub(hunt.evm.block.timestamp + 1));
+        [Some(call.clone()), wait.map(|seconds| call.after(seconds))]
+            .into_iter()
+            .flatten()
+            .map(|call| vec![call])
+            .collect()
     }
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
@@ -114,8 +142,16 @@ impl Hazard for Timelock {
         if !self.entries.include(world, call) || !simulate(evm, call).succeeded() {
             return None;
         }
-        let early = self.ready(scene.history, call, evm)?.0.checked_sub(evm.block.timestamp).filter(|early| *early > 0)?;
+        let early =
+            self.ready(scene.history, call, evm)?.0.checked_sub(evm.block.timestamp).filter(|early| *early > 0)?;
         let check = Check::effects(world, evm, call)?;
-        Some(Harm { text: format!("{} runs {early} seconds before its delay has passed: {}", function_name(world, call), check.describe(world)), check })
+        Some(Harm {
+            text: format!(
+                "{} runs {early} seconds before its delay has passed: {}",
+                function_name(world, call),
+                check.describe(world)
+            ),
+            check,
+        })
     }
 }

@@ -42,7 +42,8 @@ fn steer(from: Address, mock: Address, call: impl SolCall) -> Call {
 
 /// What the call would do if every wallet accepted and every mock worked.
 fn in_good_order(world: &World, evm: &mut Evm, call: &Call, mocks: &[Address]) -> Option<Trace> {
-    let moves = world.moves().into_iter().filter(|step| step.kind == MoveKind::Restore && mocks.contains(&step.call.to));
+    let moves =
+        world.moves().into_iter().filter(|step| step.kind == MoveKind::Restore && mocks.contains(&step.call.to));
     let calls: Vec<Call> = moves.map(|step| step.call).chain([call.clone().with_callback(Callback::Accept)]).collect();
     trial(evm, &calls.iter().collect::<Vec<_>>(), |_, trace| trace.clone())
 }
@@ -50,7 +51,10 @@ fn in_good_order(world: &World, evm: &mut Evm, call: &Call, mocks: &[Address]) -
 /// What the contract itself recorded.
 fn books(world: &World, trace: &Trace) -> (Vec<salve_evm::Change>, Vec<alloy_primitives::LogData>) {
     let changes = trace.changes.iter().filter(|change| change.address == world.target).copied();
-    (changes.collect(), trace.logs.iter().filter(|log| log.address == world.target).map(|log| log.data.clone()).collect())
+    (
+        changes.collect(),
+        trace.logs.iter().filter(|log| log.address == world.target).map(|log| log.data.clone()).collect(),
+    )
 }
 
 impl Rule for Unchecked {}
@@ -64,14 +68,19 @@ impl Trigger for Unchecked {
         let mut allowed = Vec::new();
         if old.trace.succeeded() && self.at_site(world, old.trace).any(failed) {
             allowed.extend([Allowed::Revert, Allowed::Declared]);
-            allowed.extend((call.callback == Callback::Work).then(|| Allowed::act_as(call.clone().with_callback(Callback::Accept))));
+            allowed.extend(
+                (call.callback == Callback::Work)
+                    .then(|| Allowed::act_as(call.clone().with_callback(Callback::Accept))),
+            );
         }
         // A safe wrapper also accepts a token that returns nothing, which the old code could not decode.
         let is_silent = |frame: &&Frame| frame.succeeded() && frame.output.is_empty() && !frame.input.is_empty();
         if let Some(silent) = self.at_site(world, old.trace).filter(|_| !old.trace.succeeded()).find(is_silent) {
             let plain = mockStyleCall { value: TokenStyle::Reverts as u8 };
             allowed.push(match world.mock(silent.to).map(|mock| mock.kind) {
-                Some(MockKind::Token | MockKind::Pair) => Allowed::ActAs { setup: vec![steer(call.from, silent.to, plain)], call: call.clone() },
+                Some(MockKind::Token | MockKind::Pair) => {
+                    Allowed::ActAs { setup: vec![steer(call.from, silent.to, plain)], call: call.clone() }
+                }
                 _ => Allowed::Declared,
             });
         }
@@ -83,14 +92,23 @@ impl Trigger for Unchecked {
         if !old.trace.succeeded() {
             return true;
         }
-        let amount = |frame: &Frame| frame.input.last_chunk::<32>().filter(|_| frame.value.is_zero()).map_or(frame.value, |word| U256::from_be_bytes(*word));
-        let mut amounts: Vec<U256> = self.at_site(old.world, old.trace).filter(|frame| failed(frame)).map(amount).collect();
+        let amount = |frame: &Frame| {
+            frame
+                .input
+                .last_chunk::<32>()
+                .filter(|_| frame.value.is_zero())
+                .map_or(frame.value, |word| U256::from_be_bytes(*word))
+        };
+        let mut amounts: Vec<U256> =
+            self.at_site(old.world, old.trace).filter(|frame| failed(frame)).map(amount).collect();
         amounts.push(amounts.iter().fold(U256::ZERO, |sum, amount| sum.saturating_add(*amount)));
         let paid = |trace: &Trace| trace.transfers().map(|frame| (frame.to, frame.value)).collect::<Vec<_>>();
         paid(old.trace) == paid(new.trace)
             && old.trace.changes.iter().chain(&new.trace.changes).all(|change| {
                 let [was, is] = [&old.after, &new.after].map(|evm| evm.storage(change.address, change.slot));
-                is == was || is == change.before || change.address == old.world.target && amounts.contains(&is.abs_diff(was))
+                is == was
+                    || is == change.before
+                    || change.address == old.world.target && amounts.contains(&is.abs_diff(was))
             })
     }
 }
@@ -104,11 +122,18 @@ impl Hazard for Unchecked {
         let (world, attacker) = (hunt.world, hunt.attacker());
         let from = hunt.chance(50).then_some(attacker);
         let Some((call, trace)) = hunt.working(&self.entries.0, from) else { return Vec::new() };
-        let mut endings = vec![vec![call.clone()], vec![Call { as_wallet: true, callback: Callback::Reject, callback_of: Some(call.from), ..call.clone() }]];
+        let mut endings = vec![
+            vec![call.clone()],
+            vec![Call { as_wallet: true, callback: Callback::Reject, callback_of: Some(call.from), ..call.clone() }],
+        ];
         for frame in outgoing(world, &trace).filter(|frame| !frame.read_only) {
             let refuse = steer(attacker, frame.to, mockFailCall { value: true });
             let quietly = steer(attacker, frame.to, mockStyleCall { value: TokenStyle::ReturnsFalse as u8 });
-            let unapproved = steer(call.from, frame.to, salve_harness::world::mocks::approveCall { spender: world.target, amount: U256::ZERO });
+            let unapproved = steer(
+                call.from,
+                frame.to,
+                salve_harness::world::mocks::approveCall { spender: world.target, amount: U256::ZERO },
+            );
             match world.mock(frame.to).map(|mock| mock.kind) {
                 Some(MockKind::Token) => {
                     if world.actor(call.from).is_some_and(|actor| actor.contract) {
@@ -117,7 +142,9 @@ impl Hazard for Unchecked {
                     endings.extend([vec![quietly, refuse.clone(), call.clone()], vec![refuse, call.clone()]]);
                 }
                 Some(_) => endings.push(vec![refuse, call.clone()]),
-                None if frame.wallet => endings.push(vec![Call { callback: Callback::Reject, callback_of: Some(frame.to), ..call.clone() }]),
+                None if frame.wallet => {
+                    endings.push(vec![Call { callback: Callback::Reject, callback_of: Some(frame.to), ..call.clone() }])
+                }
                 None => {}
             }
         }
@@ -132,20 +159,29 @@ impl Hazard for Unchecked {
         let worked = in_good_order(world, evm, call, callees.first().map(|_| &callees[..])?)?;
         let mended = failures.iter().find(|failure| {
             let moves_something = !failure.value.is_zero() || !failure.input.is_empty();
-            moves_something && outgoing(world, &worked).any(|frame| frame.to == failure.to && frame.input == failure.input && !failed(frame))
+            moves_something
+                && outgoing(world, &worked)
+                    .any(|frame| frame.to == failure.to && frame.input == failure.input && !failed(frame))
         })?;
         if books(world, &trace) != books(world, &worked) {
             return None;
         }
         // A transfer of nothing loses nothing.
-        if trace.changes == worked.changes && trace.transfers().count() == worked.transfers().count() && world.mock(mended.to).is_none_or(|mock| mock.kind != MockKind::Stub) {
+        if trace.changes == worked.changes
+            && trace.transfers().count() == worked.transfers().count()
+            && world.mock(mended.to).is_none_or(|mock| mock.kind != MockKind::Stub)
+        {
             return None;
         }
         let check = Check::effects(world, evm, call).unwrap_or(Check::succeeds_with(Vec::new()));
-        let seen = if check.readings.is_empty() { "nothing shows that it failed".to_owned() } else { check.describe(world) };
+        let seen =
+            if check.readings.is_empty() { "nothing shows that it failed".to_owned() } else { check.describe(world) };
         // A fix may keep the payment owed instead of reverting, which these readings would show.
         let check = check.with_movements(evm, call, Gauge::claims(world, mended.to));
         let (callee, function) = (account_name(world, mended.to), function_name(world, call));
-        Some(Harm { text: format!("the call to {callee} fails, and {function} goes on as if it had worked: {seen}"), check })
+        Some(Harm {
+            text: format!("the call to {callee} fails, and {function} goes on as if it had worked: {seen}"),
+            check,
+        })
     }
 }

@@ -35,9 +35,11 @@ impl Trigger for FlashVote {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let (world, voter) = (old.world, old.call.from);
         let balances: Vec<Gauge> = tokens(world).map(|token| Gauge::tokens(token, voter)).collect();
-        let has_moved = Gauge::read_all(&balances, &mut old.before) != Gauge::read_all(&balances, &mut world.evm.clone());
+        let has_moved =
+            Gauge::read_all(&balances, &mut old.before) != Gauge::read_all(&balances, &mut world.evm.clone());
         // A past balance cannot be asked for in the block that is still open.
-        let is_same_block = old.history.iter().any(|past| past.call.to == world.target && past.block == old.before.block.number);
+        let is_same_block =
+            old.history.iter().any(|past| past.call.to == world.target && past.block == old.before.block.number);
         match (self.entries.entered(world, old.call, old.trace), has_moved, is_same_block) {
             (true, true, _) => vec![Allowed::Revert, Allowed::Declared],
             (true, false, true) => vec![Allowed::Revert],
@@ -69,7 +71,10 @@ impl Hazard for FlashVote {
             loan.run(&mut hunt.evm);
             let (vote, _) = hunt.attempt(entry, Some(attacker));
             hunt.evm.rollback(mark);
-            endings.push(vec![Call { warp: loan.warp + vote.warp, roll: loan.roll + vote.roll, ..loan }, Call { warp: 0, roll: 0, ..vote }]);
+            endings.push(vec![
+                Call { warp: loan.warp + vote.warp, roll: loan.roll + vote.roll, ..loan },
+                Call { warp: 0, roll: 0, ..vote },
+            ]);
         }
         endings
     }
@@ -77,20 +82,31 @@ impl Hazard for FlashVote {
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
         let (loan, earlier) = scene.history.split_last().filter(|(loan, _)| loan.block == evm.block.number)?;
-        let lent = transferCall::abi_decode(&loan.call.data).ok().filter(|lent| lent.to == call.from && lent.amount > U256::ZERO)?;
+        let lent = transferCall::abi_decode(&loan.call.data)
+            .ok()
+            .filter(|lent| lent.to == call.from && lent.amount > U256::ZERO)?;
         if !self.entries.include(world, call) || earlier.last().is_some_and(|past| past.block == loan.block) {
             return None;
         }
-        let repayment = Call::new(call.from, loan.call.to, transferCall { to: loan.call.from, amount: lent.amount }.abi_encode());
-        let books = |_: &mut salve_evm::Evm, trace: &Trace| -> Vec<Change> { trace.changes.iter().filter(|it| it.address == world.target).copied().collect() };
+        let repayment =
+            Call::new(call.from, loan.call.to, transferCall { to: loan.call.from, amount: lent.amount }.abi_encode());
+        let books = |_: &mut salve_evm::Evm, trace: &Trace| -> Vec<Change> {
+            trace.changes.iter().filter(|it| it.address == world.target).copied().collect()
+        };
         let with_loan = trial(evm, &[call], books)?;
         // Tokens that the vote locks cannot go back in the same block.
         trial(evm, &[call, &repayment], |_, _| ())?;
         let without = trial(evm, &[&repayment, call], books).unwrap_or_default();
         let weighed = with_loan.into_iter().find(|change| !without.contains(change))?;
-        let reading = Reading { gauge: Gauge::Slot { address: weighed.address, slot: weighed.slot }, movement: Movement::Is(weighed.after) };
+        let reading = Reading {
+            gauge: Gauge::Slot { address: weighed.address, slot: weighed.slot },
+            movement: Movement::Is(weighed.after),
+        };
         let (who, function) = (account_name(world, call.from), function_name(world, call));
-        let text = format!("{function} counts {} tokens that {who} borrowed in the same block and can give back at once", lent.amount);
+        let text = format!(
+            "{function} counts {} tokens that {who} borrowed in the same block and can give back at once",
+            lent.amount
+        );
         Some(Harm { text, check: Check::succeeds_with(vec![reading]) })
     }
 }

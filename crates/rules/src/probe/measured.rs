@@ -1,0 +1,35 @@
+//! A rule's trigger, which also lets the comparison measure the rule's harm on the new code.
+
+use salve_evm::Evm;
+use salve_harness::fuzz::{Allowed, ExtraWrite, Run, Trigger};
+
+use super::Rule;
+
+pub(super) struct Measured(pub(super) Box<dyn Rule>);
+
+impl Trigger for Measured {
+    fn prepare(&self, old: &mut Evm) {
+        self.0.prepare(old);
+    }
+
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        self.0.fired(old)
+    }
+
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        self.0.accepts(old, new)
+    }
+
+    fn explains(&self, old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
+        self.0.explains(old, write)
+    }
+
+    /// Any harm that the rule can measure in this very call.
+    fn still_open(&self, new: &mut Run<'_>) -> Option<String> {
+        let mark = new.before.mark();
+        let mut scene = salve_harness::witness::Scene { world: new.world, evm: &mut new.before, history: new.history };
+        let harm = self.0.harm(&mut scene, &super::target::at_once(new.call));
+        new.before.rollback(mark);
+        harm.map(|harm| harm.text)
+    }
+}
