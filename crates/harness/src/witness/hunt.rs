@@ -17,8 +17,8 @@ const EPISODE_LENGTHS: [usize; 5] = [6, 12, 24, 24, 48];
 pub struct Found {
     pub calls: Vec<Call>,
     pub harm: Harm,
-    /// The call before which the world was upgraded, if it was.
-    pub upgraded_at: Option<usize>,
+    /// How many of the calls the old code ran, before an upgrade.
+    pub inherited: usize,
 }
 
 /// The same search gives the same result.
@@ -40,6 +40,7 @@ pub struct Hunt<'a, 'w> {
     /// Whatever a rule does to it is undone afterwards.
     pub evm: Evm,
     pub history: Vec<Past>,
+    inherited: usize,
     generator: &'a mut Generator<'w>,
     dice: &'a mut Xoshiro256PlusPlus,
 }
@@ -111,6 +112,17 @@ impl Hunt<'_, '_> {
         trace.succeeded()
     }
 
+    /// One call that no attacker makes: what an attacker did before an upgrade, no patch can undo.
+    fn peaceful_step(&mut self) {
+        let mark = self.evm.mark();
+        let (call, trace) = self.generator.step(&mut self.evm);
+        if trace.succeeded() && !self.world.is_attacker(call.from) {
+            self.history.push(Past::new(call, &trace, &self.evm));
+        } else {
+            self.evm.rollback(mark);
+        }
+    }
+
     fn strike(&mut self, hazard: &dyn Hazard) -> Option<(Vec<Call>, Harm)> {
         let (mark, length) = (self.evm.mark(), self.history.len());
         let endings = hazard.endings(self);
@@ -119,7 +131,7 @@ impl Hunt<'_, '_> {
             self.history.truncate(length);
             let (last, first) = ending.split_last()?;
             first.iter().for_each(|call| drop(play(&mut self.evm, &mut self.history, call)));
-            let harm = judge(self.world, hazard, &mut self.evm, &self.history, last)?;
+            let harm = judge(hazard, Scene { world: self.world, evm: &mut self.evm, history: &self.history, inherited: self.inherited }, last)?;
             Some((self.history.iter().map(|past| past.call.clone()).chain([last.clone()]).collect(), harm))
         })
     }
@@ -139,12 +151,11 @@ impl Search<'_> {
             }
             generator.restart();
             let (evm, history) = (start.clone(), Vec::new());
-            let mut hunt = Hunt { world: self.world, evm, history, generator: &mut generator, dice: &mut dice };
-            hunt.evm.cover(self.world.implementation);
+            let mut hunt = Hunt { world: self.world, evm, history, inherited: 0, generator: &mut generator, dice: &mut dice };
             let length = EPISODE_LENGTHS[episode % EPISODE_LENGTHS.len()].min(left);
             left -= length;
             if let Some(found) = self.episode(&mut hunt, episode, length) {
-                return Some(if found.upgraded_at.is_some() { found } else { self.shrunk(found) });
+                return Some(if self.upgrade.is_some() { found } else { self.shrunk(found) });
             }
         }
         None
@@ -152,23 +163,22 @@ impl Search<'_> {
 
     fn episode(&self, hunt: &mut Hunt<'_, '_>, episode: usize, length: usize) -> Option<Found> {
         let functions = hunt.functions();
+        if let Some((subject, migration)) = self.upgrade {
+            (0..episode % 4 * 4).for_each(|_| hunt.peaceful_step());
+            let implementation = self.world.upgrade(&mut hunt.evm, subject, migration).ok()?;
+            hunt.evm.cover(implementation);
+            hunt.inherited = hunt.history.len();
+        }
         match hunt.pick(self.leads).filter(|_| episode.is_multiple_of(2)) {
             Some(lead) => lead.iter().for_each(|call| hunt.play(call)),
             None if hunt.chance(60) => self.hazard.opening(self.world).iter().for_each(|call| hunt.play(call)),
             None => {}
         }
-        let mut upgraded_at = None;
-        if let Some((subject, migration)) = self.upgrade {
-            (0..episode % 4 * 3).for_each(|_| _ = hunt.step(&functions));
-            let implementation = self.world.upgrade(&mut hunt.evm, subject, migration).ok()?;
-            hunt.evm.cover(implementation);
-            upgraded_at = Some(hunt.history.len());
-        }
         for step in 0..length {
             if (step == 0 || hunt.step(&functions) || hunt.chance(25))
                 && let Some((calls, harm)) = hunt.strike(self.hazard)
             {
-                return Some(Found { calls, harm, upgraded_at });
+                return Some(Found { calls, harm, inherited: hunt.inherited });
             }
         }
         None
@@ -177,7 +187,7 @@ impl Search<'_> {
     fn shrunk(&self, found: Found) -> Found {
         let calls = shrink(self.world, found.calls.clone(), |calls| harm_of(self.world, self.hazard, calls).is_some());
         match harm_of(self.world, self.hazard, &calls) {
-            Some(harm) => Found { calls, harm, upgraded_at: None },
+            Some(harm) => Found { calls, harm, inherited: 0 },
             None => found,
         }
     }
@@ -188,7 +198,7 @@ pub fn harm_of(world: &World, hazard: &dyn Hazard, calls: &[Call]) -> Option<Har
     let (last, first) = calls.split_last()?;
     let (mut evm, mut history) = (start_of(world, hazard).clone(), Vec::new());
     first.iter().for_each(|call| drop(play(&mut evm, &mut history, call)));
-    judge(world, hazard, &mut evm, &history, last)
+    judge(hazard, Scene { world, evm: &mut evm, history: &history, inherited: 0 }, last)
 }
 
 fn start_of<'w>(world: &'w World, hazard: &dyn Hazard) -> &'w Evm {
@@ -201,10 +211,10 @@ fn play(evm: &mut Evm, history: &mut Vec<Past>, call: &Call) -> Option<Trace> {
     Some(trace)
 }
 
-fn judge(world: &World, hazard: &dyn Hazard, evm: &mut Evm, history: &[Past], call: &Call) -> Option<Harm> {
-    let mark = evm.mark();
-    evm.advance(call.warp, call.roll);
-    let harm = hazard.harm(&mut Scene { world, evm, history }, &Call { warp: 0, roll: 0, ..call.clone() });
-    evm.rollback(mark);
+fn judge(hazard: &dyn Hazard, mut scene: Scene<'_>, call: &Call) -> Option<Harm> {
+    let mark = scene.evm.mark();
+    scene.evm.advance(call.warp, call.roll);
+    let harm = hazard.harm(&mut scene, &Call { warp: 0, roll: 0, ..call.clone() });
+    scene.evm.rollback(mark);
     harm
 }

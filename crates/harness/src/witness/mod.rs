@@ -31,6 +31,8 @@ pub struct Scene<'a> {
     /// Just before the call, with its time already passed. Whatever is done to it is undone afterwards.
     pub evm: &'a mut Evm,
     pub history: &'a [Past],
+    /// How many of those calls the old code ran, before an upgrade.
+    pub inherited: usize,
 }
 
 /// One finding's harm, and how to look for it. It must work on any version of the contract.

@@ -12,9 +12,6 @@ use crate::{
     world::World,
 };
 
-/// The name under which a witness records the contract itself.
-const TARGET: &str = "";
-
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error("the witness's record cannot be read: {0}")]
@@ -35,8 +32,7 @@ pub struct Replay {
 
 impl Found {
     pub fn witness(&self, world: &World, hazard: &dyn Hazard) -> Witness {
-        let mut addresses = world.named_addresses();
-        addresses.push((TARGET.to_owned(), world.target));
+        let addresses = addresses(world);
         let uninitialized = hazard.precedes_initializer() && world.uninitialized.is_some();
         let replay = Replay { calls: self.calls.clone(), check: self.harm.check.clone(), uninitialized, addresses };
         Witness {
@@ -62,8 +58,7 @@ impl Replay {
 
     /// The same witness with the contract, its roles and its tokens at the addresses that they have in `world`.
     pub fn moved_to(mut self, world: &World) -> Self {
-        let mut theirs = world.named_addresses();
-        theirs.push((TARGET.to_owned(), world.target));
+        let theirs = addresses(world);
         let find = |name: &str| theirs.iter().find(|(known, _)| known == name).map(|(_, address)| *address);
         let pairs: Vec<(Address, Address)> =
             self.addresses.iter().filter_map(|(name, ours)| Some((*ours, find(name)?))).collect();
@@ -102,6 +97,12 @@ impl Replay {
         }
         self
     }
+}
+
+/// The contract and its code come first, under names that no getter can have.
+fn addresses(world: &World) -> Vec<(String, Address)> {
+    let own = [("(contract)", world.target), ("(implementation)", world.implementation)];
+    own.into_iter().map(|(name, address)| (name.to_owned(), address)).chain(world.named_addresses()).collect()
 }
 
 /// Whether the witness does its harm in this world, which is left unchanged.

@@ -44,6 +44,10 @@ impl Delegatecall {
 }
 
 impl Rule for Delegatecall {
+    fn needs_earlier_attack(&self) -> bool {
+        true
+    }
+
     fn doubt(&self) -> Option<String> {
         self.role.doubt().filter(|_| self.allow_list.is_none())
     }

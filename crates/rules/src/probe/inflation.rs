@@ -53,7 +53,15 @@ fn wealth(world: &World, evm: &mut salve_evm::Evm) -> Vec<U256> {
         .unwrap_or_default()
 }
 
-impl Rule for Inflation {}
+impl Rule for Inflation {
+    fn caveat(&self) -> Option<String> {
+        (self.author == Author::Person).then(|| "amounts after a gift to the vault, which any fix changes".to_owned())
+    }
+
+    fn needs_earlier_attack(&self) -> bool {
+        true
+    }
+}
 
 impl Trigger for Inflation {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
@@ -151,8 +159,7 @@ impl Hazard for Inflation {
         let fits =
             is_deposit(first) && is_deposit(second) && is_gift(world, &gift.call) && gifts == 1 && others.count() == 0;
         let lone = scene.history.iter().filter(|past| is_deposit(past)).count() == 2;
-        if !fits
-            || !lone
+        if !fits || !lone || scene.history.len() < scene.inherited + 3
             || world.is_attacker(second.call.from)
             || !world.is_attacker(call.from)
             || !simulate(evm, call).succeeded()

@@ -56,6 +56,16 @@ trait Rule: Hazard + Trigger {
         None
     }
 
+    /// What even a right fix leaves open, or what its trigger leaves uncompared, which a signer should know.
+    fn caveat(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether the harm can be the late effect of an earlier call that a fix would have refused or recorded.
+    fn needs_earlier_attack(&self) -> bool {
+        false
+    }
+
     /// Honest use that the old code made impossible, that a right fix allows, and that `new` does not.
     fn overreach(&self, _old: &World, _new: &World, _witness: &Replay) -> Option<String> {
         None
@@ -121,6 +131,11 @@ impl Probe {
     /// Why a patch cannot be proven, even if it closes the witness.
     pub fn doubt(&self) -> Option<String> {
         self.0.0.doubt()
+    }
+
+    /// What even a right fix leaves open, or what its trigger leaves uncompared, which a signer should know.
+    pub fn caveat(&self) -> Option<String> {
+        self.0.0.caveat()
     }
 
     /// Honest use that the old code made impossible, that a right fix allows, and that `new` does not.

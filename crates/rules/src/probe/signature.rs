@@ -86,7 +86,16 @@ fn mirrored(call: &Call, recovery: &Recovery) -> Option<Call> {
     Some(Call { data: data.into(), ..call.clone() })
 }
 
-impl Rule for SignatureReplay {}
+impl Rule for SignatureReplay {
+    fn caveat(&self) -> Option<String> {
+        let unrecorded = "signatures that the old code accepted: it kept no record, so each works once more after an upgrade";
+        (self.missing == Replay::NotConsumed).then(|| unrecorded.to_owned())
+    }
+
+    fn needs_earlier_attack(&self) -> bool {
+        true
+    }
+}
 
 impl Trigger for SignatureReplay {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
@@ -144,7 +153,7 @@ impl Hazard for SignatureReplay {
             |trace: &Trace| trace.succeeded() && valid(trace).is_some_and(|other| other.digest == recovery.digest);
         let what = match self.missing {
             Replay::NotConsumed | Replay::Malleable => {
-                was_used(scene.history, &recovery).then_some("a signature that was already used")?
+                was_used(&scene.history[scene.inherited..], &recovery).then_some("a signature that was already used")?
             }
             Replay::NoDomain => {
                 let (mut other_chain, twin) = (evm.clone(), world.target.create(0));

@@ -29,7 +29,11 @@ fn tokens(world: &World) -> impl Iterator<Item = Address> {
     world.mocks_of(MockKind::Token).map(|mock| mock.address).chain(own)
 }
 
-impl Rule for FlashVote {}
+impl Rule for FlashVote {
+    fn caveat(&self) -> Option<String> {
+        Some("the weight of a voter whose balance has moved, which any fix changes".to_owned())
+    }
+}
 
 impl Trigger for FlashVote {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
