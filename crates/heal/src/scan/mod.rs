@@ -20,7 +20,10 @@ use salve_core::{Event, Events, Finding, LaneOutcome, Phase, ScanReport, Stage};
 use salve_harness::world::WorldOptions;
 use salve_kb::Kb;
 use salve_llm::Models;
-use salve_rules::detect::{Detection, detect};
+use salve_rules::{
+    detect::{Detection, detect},
+    probe,
+};
 use salve_solidity::{model::Model, project::Project};
 use serde::Serialize;
 pub use settings::{PatternRule, ScanSettings};
@@ -110,17 +113,22 @@ fn run_lanes(project: &Project, model: &Model, options: &ScanOptions, events: &E
         let mut detections = detect(model);
         let mut runs = vec![Run::new(Engine::Rules)];
         if options.witnesses {
-            runs.push(search_witnesses(project, model, &mut detections, options.seed).announced(events));
+            runs.push(search_witnesses(project, model, &mut detections, options).announced(events));
         }
         runs.extend(started.into_iter().map(|lane| lane.join().unwrap_or_else(|cause| panic::resume_unwind(cause))));
         (detections, runs)
     })
 }
 
-fn search_witnesses(_project: &Project, _model: &Model, detections: &mut [Detection], _seed: u64) -> Run {
+fn search_witnesses(project: &Project, model: &Model, detections: &mut [Detection], options: &ScanOptions) -> Run {
     let mut run = Run::new(Engine::Witness);
+    let unshown = probe::show(project, model, detections, &options.setup, options.seed);
     let shown = detections.iter().filter(|detection| detection.finding.witness.is_some()).count();
     run.note(LaneOutcome::Ran, format!("reproduced {shown} of {}", counted(detections.len(), "finding")));
+    for (index, why) in unshown {
+        let Finding { file, line, .. } = &detections[index].finding;
+        run.note(LaneOutcome::Ran, format!("{file}:{line}: {}", engine::one_line(&why)));
+    }
     run
 }
 
