@@ -107,8 +107,12 @@ pub enum Facts {
         /// The entry points that make it longer.
         growers: Vec<FunctionId>,
     },
+    /// `site` acts on what `queue` scheduled, without waiting for the time that it stores at `stamp`.
+    Timelock { queue: FunctionId, stamp: Site },
     /// `site` declares the pointer.
     UninitializedStorage { variable: VariableId },
+    /// `site` gives `variable` a value that a proxy never gets.
+    LostInitialValue { variable: VariableId },
     /// `site` changes a copy in memory that is never stored.
     LostWrite { copy: VariableId },
     /// `entry` lacks a check or a piece of book-keeping that `sibling` has at `has`.

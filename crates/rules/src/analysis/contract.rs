@@ -1,0 +1,197 @@
+//! One contract as it is deployed: the traces of all its entry points, and what they show together.
+
+use std::ops::Deref;
+
+use rustc_hash::FxHashSet;
+use salve_solidity::model::{
+    Contract, ContractId, ContractKind, Function, FunctionId, FunctionKind, Model, Span, Type, VariableId,
+};
+
+use super::{
+    Gate, Payment, Protection, Site, Step, Term, TermId, Terms, Trace, Write,
+    access::Roles,
+    flow::payments,
+    run::{self, Shared},
+};
+
+pub struct ContractAnalysis<'m> {
+    pub model: &'m Model,
+    pub contract: &'m Contract,
+    pub terms: Terms,
+    /// Every public function that can succeed, views too.
+    pub entries: Vec<Entry<'m>>,
+    /// Initial values and constructors. `None` for a contract with no function at all.
+    pub deployment: Option<Trace<'m>>,
+    /// The contract's own internal functions that nothing in it calls.
+    pub unreached: Vec<Trace<'m>>,
+    pub(super) roles: Roles,
+}
+
+pub struct Entry<'m> {
+    pub trace: Trace<'m>,
+    /// Who can make it change anything.
+    pub gate: Gate,
+    /// Whether it stores what it is given and then refuses to run again: an initializer.
+    pub is_setup: bool,
+    pub payments: Vec<Payment>,
+}
+
+impl<'m> Deref for Entry<'m> {
+    type Target = Trace<'m>;
+
+    fn deref(&self) -> &Trace<'m> {
+        &self.trace
+    }
+}
+
+impl Entry<'_> {
+    pub fn is(&self, other: &Entry<'_>) -> bool {
+        self.function.id == other.function.id
+    }
+}
+
+impl<'m> ContractAnalysis<'m> {
+    pub fn new(model: &'m Model, contract: ContractId) -> Self {
+        let mut shared = Shared::default();
+        let functions = model.entries(contract);
+        let traces: Vec<_> = functions.iter().map(|it| run::trace(model, contract, it, &mut shared)).collect();
+        let own = model[contract].functions.iter().map(|&id| &model[id]);
+        let anchor = model.constructors(contract).last().or(functions.first().copied()).or(own.clone().next());
+        let deployment = anchor.map(|anchor| run::deployment(model, contract, anchor, &mut shared));
+
+        let frames = traces.iter().chain(&deployment).flat_map(|trace| &trace.frames);
+        let reached: FxHashSet<_> = frames.map(|frame| frame.function).collect();
+        let is_unreached =
+            |it: &&Function| it.kind == FunctionKind::Function && it.body.is_some() && !reached.contains(&it.id);
+        let unreached = own.filter(is_unreached).map(|it| run::trace(model, contract, it, &mut shared)).collect();
+
+        let entries = traces.into_iter().filter(|trace| trace.can_succeed);
+        let entries = entries
+            .map(|trace| Entry { payments: payments(&trace), trace, gate: Gate::Open, is_setup: false })
+            .collect();
+        let mut analysis = Self { entries, deployment, unreached, ..Self::of(model, &model[contract], shared.terms) };
+        analysis.find_setup();
+        analysis.find_roles();
+        analysis
+    }
+
+    /// With no traces of its own.
+    pub(super) fn of(model: &'m Model, contract: &'m Contract, terms: Terms) -> Self {
+        Self { model, contract, terms, entries: Vec::new(), deployment: None, unreached: Vec::new(), roles: Roles::default() }
+    }
+
+    /// The entry points that can change state, without initializers.
+    pub fn actions(&self) -> impl Iterator<Item = &Entry<'m>> {
+        self.entries.iter().filter(|entry| !entry.is_setup && entry.changes_state())
+    }
+
+    /// The deployment and the initializers.
+    pub fn setups(&self) -> impl Iterator<Item = &Trace<'m>> {
+        self.deployment.iter().chain(self.entries.iter().filter(|entry| entry.is_setup).map(|entry| &entry.trace))
+    }
+
+    /// Every trace, for rules that do not care who calls.
+    pub fn traces(&self) -> impl Iterator<Item = &Trace<'m>> {
+        self.entries.iter().map(|entry| &entry.trace).chain(&self.deployment).chain(&self.unreached)
+    }
+
+    /// The writes to a place, with any indexes, after set-up.
+    pub fn writes_to(&self, place: TermId) -> impl Iterator<Item = (&Entry<'m>, Write<'_, 'm>)> {
+        let all = self.entries.iter().filter(|entry| !entry.is_setup);
+        let all = all.flat_map(|entry| entry.writes().map(move |write| (entry, write)));
+        all.filter(move |(_, write)| self.terms.may_overlap(write.place, place))
+    }
+
+    /// Whether a trace writes to a place, with any indexes.
+    pub fn writes(&self, trace: &Trace<'m>, place: TermId) -> bool {
+        trace.writes().any(|write| self.terms.may_overlap(write.place, place))
+    }
+
+    /// Whether a trace reads a place, with any indexes.
+    pub fn reads(&self, trace: &Trace<'m>, place: TermId) -> bool {
+        trace.reads.iter().any(|read| self.terms.may_overlap(read.1, place))
+    }
+
+    /// The entry points that can write to a state variable, or to a field of any struct in storage.
+    pub fn writers_of(&self, variable: VariableId) -> Vec<FunctionId> {
+        let names = |place| self.variables(place).any(|it| it == variable);
+        let writers = self.entries.iter().filter(|entry| entry.writes().any(|write| names(write.place)));
+        writers.map(|entry| entry.function.id).collect()
+    }
+
+    /// The fields and the state variable on the way to a place, the last first.
+    pub fn variables(&self, place: TermId) -> impl Iterator<Item = VariableId> {
+        self.terms.enclosing(place).filter_map(|part| match self.terms[part] {
+            Term::State(variable) | Term::Field(_, variable) => Some(variable),
+            _ => None,
+        })
+    }
+
+    /// The name that a reader knows a place by.
+    pub fn name_of(&self, place: TermId) -> &'m str {
+        self.variables(place).next().map_or("a storage slot", |variable| &self.model[variable].name)
+    }
+
+    /// The declared type of a place, an input or a part of one.
+    pub fn type_of(&self, id: TermId) -> Type {
+        match self.terms[id] {
+            Term::State(it) | Term::Field(_, it) | Term::Input(it) | Term::Immutable(it) => self.model[it].ty.clone(),
+            Term::Load { place, .. } => self.type_of(place),
+            Term::Index(base, _) => self.type_of(base).element(),
+            Term::Length(_) => Type::UINT256,
+            _ => Type::Unknown,
+        }
+    }
+
+    /// The parameters that a value is computed from.
+    pub fn inputs_of(&self, id: TermId) -> Vec<VariableId> {
+        let inputs = self.terms.ingredients(id).into_iter().filter_map(|part| match self.terms[part] {
+            Term::Input(variable) => Some(variable),
+            _ => None,
+        });
+        inputs.collect()
+    }
+
+    /// What deployment and initializers put in a place or an immutable that a value was read from.
+    pub fn initial_values(&self, id: TermId) -> Vec<TermId> {
+        let same = |place: TermId| match (&self.terms[id], &self.terms[place]) {
+            (Term::Immutable(wanted), Term::State(variable)) => wanted == variable,
+            (&Term::Load { place: wanted, .. }, _) => self.terms.may_overlap(wanted, place),
+            _ => false,
+        };
+        self.setups().flat_map(Trace::writes).filter(|write| same(write.place)).map(|write| write.value).collect()
+    }
+
+    pub fn is_users(&self, span: Span) -> bool {
+        self.model[span.file].reported
+    }
+
+    /// Where the user's contract makes a step happen: inside neither a dependency nor a library.
+    pub fn users_site(&self, trace: &Trace<'m>, step: &Step<'m>) -> Option<Site> {
+        let in_library = |site: &Site| {
+            self.model[site.function].contract.is_none_or(|it| self.model[it].kind == ContractKind::Library)
+        };
+        trace.route(step).into_iter().rfind(|site| self.is_users(site.span) && !in_library(site))
+    }
+
+    /// The outermost modifier or statement of the user's that brings a check in.
+    pub fn protection(&self, trace: &Trace<'m>, check: &Step<'m>) -> Protection {
+        let route = trace.route(check);
+        let as_modifier = |site: &&Site| self.model[site.function].invocations.iter().any(|it| it.span == site.span);
+        let mut users = route.iter().filter(|site| self.is_users(site.span));
+        match (users.clone().find(as_modifier), users.next()) {
+            (Some(site), _) => Protection::Modifier(site.span),
+            (None, Some(site)) => Protection::Statement(site.statement),
+            (None, None) => match route.iter().find(as_modifier) {
+                Some(site) => Protection::Modifier(site.span),
+                None => Protection::Statement(route[0].statement),
+            },
+        }
+    }
+
+    /// Whether one step can run after another in the same call.
+    pub fn may_follow(&self, trace: &Trace<'m>, earlier: &Step<'m>, later: &Step<'m>) -> bool {
+        let known: Vec<_> = trace.known_at(earlier).collect();
+        earlier.index < later.index && !self.given(&known).refutes(trace.known_at(later))
+    }
+}

@@ -1,0 +1,161 @@
+//! How ether, tokens and the numbers in the books move.
+
+use salve_solidity::model::BinaryOp;
+
+use super::{ContractAnalysis, Entry, Taint, Term, TermId, Terms, Trace, Write};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asset {
+    Ether,
+    /// Tokens of the contract at this address, fungible or not.
+    Token(TermId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Payment {
+    /// The index of its step.
+    pub step: usize,
+    pub asset: Asset,
+    pub from: TermId,
+    pub to: TermId,
+    pub amount: TermId,
+}
+
+impl Payment {
+    /// Whether this contract pays.
+    pub fn is_out(&self) -> bool {
+        self.from == Terms::THIS
+    }
+}
+
+/// What a write does to the number in its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Credit(TermId),
+    Debit(TermId),
+    Clear,
+    Set,
+}
+
+impl Change {
+    pub fn lowers(self) -> bool {
+        matches!(self, Self::Debit(_) | Self::Clear)
+    }
+
+    pub fn is_credit(self) -> bool {
+        matches!(self, Self::Credit(_))
+    }
+
+    pub fn amount(self) -> Option<TermId> {
+        match self {
+            Self::Credit(amount) | Self::Debit(amount) => Some(amount),
+            Self::Clear | Self::Set => None,
+        }
+    }
+}
+
+/// Token functions are known by their names in the standards.
+pub(super) fn payments(trace: &Trace<'_>) -> Vec<Payment> {
+    let payments = trace.calls().filter_map(|(step, call)| {
+        let token = Asset::Token(call.target);
+        let (asset, from, to, amount) = match (call.name, &call.args[..], call.value) {
+            (_, _, Some(value)) => (Asset::Ether, Terms::THIS, call.target, value),
+            ("transfer" | "safeTransfer" | "mint", &[to, amount], _) => (token, Terms::THIS, to, amount),
+            ("transferFrom" | "safeTransferFrom", &[from, to, _, amount, _], _) => (token, from, to, amount),
+            ("transferFrom" | "safeTransferFrom", &[from, to, amount, ..], _) => (token, from, to, amount),
+            ("burn" | "burnFrom", &[from, amount], _) => (token, from, Terms::ZERO, amount),
+            _ => return None,
+        };
+        Some(Payment { step: step.index, asset, from, to, amount })
+    });
+    payments.collect()
+}
+
+impl<'m> ContractAnalysis<'m> {
+    pub fn change(&self, write: Write<'_, 'm>) -> Change {
+        let is_old = |value| self.terms.place_of(value) == Some(write.place);
+        match self.terms[write.value] {
+            _ if write.value == Terms::ZERO => Change::Clear,
+            Term::List(ref items) if items.is_empty() => Change::Clear,
+            Term::Math(BinaryOp::Add, old, amount) | Term::Math(BinaryOp::Add, amount, old) if is_old(old) => {
+                Change::Credit(amount)
+            }
+            Term::Math(BinaryOp::Sub, old, amount) if is_old(old) => Change::Debit(amount),
+            _ => Change::Set,
+        }
+    }
+
+    /// What a write puts in `place`, which may be a field of the struct that it stores. `None` if it misses it.
+    pub fn value_written(&self, write: Write<'_, 'm>, place: TermId) -> Option<TermId> {
+        self.part_of(self.terms.key(write.place), write.value, self.terms.key(place))
+    }
+
+    pub(super) fn part_of(&self, whole: TermId, value: TermId, part: TermId) -> Option<TermId> {
+        match self.terms[part] {
+            _ if whole == part => Some(value),
+            Term::Field(base, field) => {
+                let outer = self.part_of(whole, value, base)?;
+                match &self.terms[outer] {
+                    Term::Record(fields) => fields.iter().find(|it| it.0 == field).map(|it| it.1),
+                    _ => Some(outer),
+                }
+            }
+            Term::Index(base, _) | Term::Length(base) => self.part_of(whole, value, base),
+            _ => None,
+        }
+    }
+
+    /// Whether the caller hands over ether or tokens.
+    pub fn takes_payment(&self, entry: &Entry<'m>) -> bool {
+        let mut used = entry.outputs().chain(entry.conditions().map(|it| it.1));
+        entry.payments.iter().any(|payment| !payment.is_out())
+            || used.any(|value| self.terms.depends_on(value, Taint::VALUE))
+    }
+
+    /// Whether it keeps books for its caller: it writes under the caller's address, or stores that address.
+    pub fn books_for_caller(&self, entry: &Entry<'m>) -> bool {
+        entry.writes().any(|write| {
+            self.terms.indexed_by(write.place, Taint::CALLER) || self.terms.made_of(write.value, Taint::CALLER)
+        })
+    }
+
+    /// Whether a value has a say in what a trace stores, sends or requires.
+    pub fn decides(&self, trace: &Trace<'m>, value: TermId) -> bool {
+        let branches = trace.steps.iter().filter(|step| step.changes_state()).flat_map(|step| trace.branches_to(step));
+        let indexes = trace.writes().map(|write| write.place);
+        let mut uses = trace.outputs().chain(trace.known_at_exit()).chain(trace.requires().map(|it| it.1));
+        uses.any(|used| self.terms.mentions(used, value))
+            || branches.chain(indexes).any(|used| self.terms.mentions(used, value))
+    }
+
+    /// The two sides of each comparison inside a condition.
+    pub fn comparisons(&self, condition: TermId) -> Vec<(TermId, TermId)> {
+        let sides = self.terms.parts(condition).into_iter().filter_map(|part| match self.terms[part] {
+            Term::Eq(a, b) | Term::Lt(a, b) => Some((a, b)),
+            _ => None,
+        });
+        sides.collect()
+    }
+
+    /// Whether a condition compares a value of one kind with a value of another, in either order.
+    pub fn compares(&self, condition: TermId, one: impl Fn(TermId) -> bool, other: impl Fn(TermId) -> bool) -> bool {
+        self.comparisons(condition).into_iter().any(|(a, b)| (one(a) && other(b)) || (one(b) && other(a)))
+    }
+
+    /// The numerators and the denominator of each division that a value is computed from.
+    pub fn ratios(&self, value: TermId) -> Vec<(Vec<TermId>, TermId)> {
+        let ratios = self.terms.ingredients(value).into_iter().filter_map(|part| match &self.terms[part] {
+            &Term::Math(BinaryOp::Div, above, below) => Some((self.factors(above), below)),
+            Term::Apply("routine", operands) if operands.len() >= 3 => Some((operands[..2].to_vec(), operands[2])),
+            _ => None,
+        });
+        ratios.collect()
+    }
+
+    fn factors(&self, product: TermId) -> Vec<TermId> {
+        match self.terms[product] {
+            Term::Math(BinaryOp::Mul, a, b) if a != b => [self.factors(a), vec![b]].concat(),
+            _ => vec![product],
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Evaluates terms under an assumption: "the caller is a stranger", "the lock is taken", "the price is a year old".
+
+use rustc_hash::FxHashMap;
+use salve_solidity::model::{BinaryOp, U256};
+
+use super::{Taint, Term, TermId, Terms, simplify::fold};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value {
+    Known(U256),
+    NonZero,
+    Unknown,
+}
+
+impl Value {
+    pub const ZERO: Self = Self::Known(U256::ZERO);
+
+    pub fn of(number: u64) -> Self {
+        Self::Known(U256::from(number))
+    }
+
+    pub fn truth(self) -> Option<bool> {
+        match self {
+            Self::Known(value) => Some(!value.is_zero()),
+            Self::NonZero => Some(true),
+            Self::Unknown => None,
+        }
+    }
+
+    fn from_truth(truth: Option<bool>) -> Self {
+        truth.map_or(Self::Unknown, |holds| Self::of(holds.into()))
+    }
+}
+
+/// `assume` gives the value of the terms that the scenario fixes. Elsewhere, inputs and the clock are not zero:
+/// an attack with an amount of zero gains nothing.
+pub struct Scenario<'t, F> {
+    terms: &'t Terms,
+    assume: F,
+    values: FxHashMap<TermId, Value>,
+}
+
+impl<'t, F: Fn(TermId) -> Option<Value>> Scenario<'t, F> {
+    pub fn new(terms: &'t Terms, assume: F) -> Self {
+        Self { terms, assume, values: FxHashMap::default() }
+    }
+
+    pub fn truth(&mut self, id: TermId) -> Option<bool> {
+        self.value(id).truth()
+    }
+
+    /// Whether one of the conditions is sure to fail.
+    pub fn refutes(&mut self, conditions: impl IntoIterator<Item = TermId>) -> bool {
+        conditions.into_iter().any(|condition| self.truth(condition) == Some(false))
+    }
+
+    pub fn value(&mut self, id: TermId) -> Value {
+        if let Some(value) = self.terms.constant(id) {
+            return Value::Known(value);
+        }
+        if let Some(&value) = self.values.get(&id) {
+            return value;
+        }
+        let value = (self.assume)(id).unwrap_or_else(|| self.compute(id));
+        self.values.insert(id, value);
+        value
+    }
+
+    /// A value that is taken as an amount, which a caller who wants anything does not set to zero.
+    fn amount(&mut self, id: TermId) -> Value {
+        match self.value(id) {
+            Value::Unknown if self.terms.made_of(id, Taint::INPUT | Taint::CLOCK) => Value::NonZero,
+            value => value,
+        }
+    }
+
+    fn compute(&mut self, id: TermId) -> Value {
+        match self.terms[id] {
+            Term::Env(_) if id != Terms::VALUE => Value::NonZero,
+            Term::Apply("extcodesize", ref account) if account[..] == [Terms::THIS] => Value::NonZero,
+            Term::Load { stored: Some(stored), .. } => self.value(stored),
+            Term::Item(whole, _) | Term::Field(whole, _) if self.value(whole) == Value::ZERO => Value::ZERO,
+            Term::Apply("decode", ref data) if data.iter().any(|&it| self.value(it) == Value::ZERO) => Value::ZERO,
+            Term::Not(inner) => Value::from_truth(self.truth(inner).map(|holds| !holds)),
+            Term::And(a, b) => Value::from_truth(match (self.truth(a), self.truth(b)) {
+                (Some(false), _) | (_, Some(false)) => Some(false),
+                (a, b) => a.and(b),
+            }),
+            Term::Eq(a, b) => Value::from_truth(match (self.value(a), self.value(b)) {
+                (Value::Known(a), Value::Known(b)) => Some(a == b),
+                (Value::ZERO, Value::NonZero) | (Value::NonZero, Value::ZERO) => Some(false),
+                _ => None,
+            }),
+            Term::Lt(a, b) => Value::from_truth(match (self.value(a), self.amount(b)) {
+                (Value::Known(a), Value::Known(b)) => Some(a < b),
+                (_, Value::ZERO) => Some(false),
+                (Value::ZERO, Value::NonZero) => Some(true),
+                _ => None,
+            }),
+            Term::Math(op, a, b) => self.math(op, a, b),
+            Term::Choice { condition, then, otherwise } => match self.truth(condition) {
+                Some(holds) => self.value(if holds { then } else { otherwise }),
+                None => match (self.value(then), self.value(otherwise)) {
+                    (a, b) if a == b => a,
+                    (a, b) if a.truth() == Some(true) && b.truth() == Some(true) => Value::NonZero,
+                    _ => Value::Unknown,
+                },
+            },
+            _ => Value::Unknown,
+        }
+    }
+
+    fn math(&mut self, op: BinaryOp, a: TermId, b: TermId) -> Value {
+        use BinaryOp::{Add, BitAnd, BitOr, Div, Mul, Rem, Shl, Shr, Sub};
+        match (op, self.value(a), self.value(b)) {
+            (_, Value::Known(a), Value::Known(b)) => fold(op, a, b).map_or(Value::Unknown, Value::Known),
+            (Mul | BitAnd | Div | Rem | Shl | Shr, Value::ZERO, _) | (Mul | BitAnd, _, Value::ZERO) => Value::ZERO,
+            (Add | BitOr | Sub, value, Value::ZERO) | (Add | BitOr, Value::ZERO, value) => value,
+            (Add | BitOr, a, b) if a.truth() == Some(true) || b.truth() == Some(true) => Value::NonZero,
+            _ => Value::Unknown,
+        }
+    }
+}

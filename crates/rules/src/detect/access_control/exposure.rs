@@ -1,0 +1,229 @@
+//! What a stranger gains from an open function.
+
+use salve_core::Severity;
+use salve_solidity::model::{FunctionKind, Invoked, Type};
+
+use crate::analysis::{Change, ContractAnalysis, Effect, Entry, Gate, Step, Taint, Term, TermId, Terms, Write};
+
+pub(super) struct Exposure<'e, 'm> {
+    pub(super) step: &'e Step<'m>,
+    pub(super) severity: Severity,
+    /// Completes "anyone can call it and".
+    pub(super) harm: String,
+}
+
+struct OpenFunction<'e, 'm> {
+    cx: &'e ContractAnalysis<'m>,
+    entry: &'e Entry<'m>,
+    /// Whether the caller gives something up, or acts on books of their own.
+    is_exchange: bool,
+    has_roles: bool,
+}
+
+type Found = Option<(Severity, String)>;
+
+/// The gravest thing that any caller can make it do.
+pub(super) fn find<'e, 'm>(cx: &'e ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<Exposure<'e, 'm>> {
+    let keeps_own_books = entry.writes().any(|write| cx.terms.indexed_by(write.place, Taint::CALLER));
+    let is_exchange = cx.takes_payment(entry) || keeps_own_books;
+    let has_roles = !cx.guard_conditions().is_empty() || unused_guard(cx).is_some();
+    let open = OpenFunction { cx, entry, is_exchange, has_roles };
+    let exposures = entry.steps.iter().filter(|step| step.changes_state()).filter_map(|step| {
+        let (severity, harm) = match step.effect {
+            Effect::Write { place, value } => open.write(Write { step, place, value }),
+            Effect::SelfDestruct => open.destruction(step),
+            _ => open.payout(step).or_else(|| open.any_call(step)),
+        }?;
+        (cx.gate_at(entry, step) == Gate::Open).then_some(Exposure { step, severity, harm })
+    });
+    exposures.rev().max_by_key(|exposure| exposure.severity)
+}
+
+/// A modifier of the contract's own that tests the caller and that nothing uses.
+fn unused_guard<'m>(cx: &ContractAnalysis<'m>) -> Option<&'m str> {
+    let model = cx.model;
+    let own = || cx.contract.functions.iter().map(|&id| &model[id]);
+    let mut modifiers = own().filter(|it| it.kind == FunctionKind::Modifier && cx.contract.derived.is_empty());
+    let unused = modifiers.find(|modifier| {
+        let mut tests_sender = false;
+        modifier.walk_exprs(&mut |expr| {
+            tests_sender |= matches!(expr.kind, salve_solidity::model::ExprKind::Env(salve_solidity::model::Env::MsgSender));
+        });
+        tests_sender && !own().flat_map(|it| &it.invocations).any(|it| it.target == Invoked::Modifier(modifier.id))
+    });
+    unused.map(|modifier| modifier.name.as_str())
+}
+
+impl<'m> OpenFunction<'_, 'm> {
+    /// Whether it waits for something that the caller does not control, other than the state in `except`.
+    fn waits(&self, step: &Step<'m>, except: Option<TermId>) -> bool {
+        let (cx, terms) = (self.cx, &self.cx.terms);
+        self.entry.needed_for(step).into_iter().any(|condition| {
+            let is_other = |place| except.is_none_or(|it| !terms.may_overlap(it, place)) && !cx.is_lock(place);
+            terms.depends_on(condition, Taint::CLOCK | Taint::VIEW)
+                || (except.is_some() && terms.places(condition).into_iter().any(is_other))
+        })
+    }
+
+    fn destruction(&self, step: &Step<'m>) -> Found {
+        (!self.waits(step, None)).then(|| (Severity::High, "destroy the contract".to_owned()))
+    }
+
+    fn write(&self, write: Write<'_, 'm>) -> Found {
+        match self.cx.change(write) {
+            Change::Credit(amount) => self.free_credit(write, amount),
+            Change::Debit(_) => None,
+            Change::Clear | Change::Set => {
+                self.takeover(write).or_else(|| self.setting(write)).or_else(|| self.switch(write))
+            }
+        }
+    }
+
+    fn takeover(&self, write: Write<'_, 'm>) -> Found {
+        let (cx, terms) = (self.cx, &self.cx.terms);
+        let is_chosen = if terms.is_single(write.place) {
+            terms.made_of(write.value, Taint::CHOSEN)
+        } else {
+            terms.indexed_by(write.place, Taint::INPUT) && !terms.indexed_by(write.place, Taint::CALLER)
+        };
+        (is_chosen && cx.is_role(write.place) && !cx.takes_payment(self.entry))
+            .then(|| (Severity::High, format!("change `{}`, which decides who is in charge", cx.name_of(write.place))))
+    }
+
+    /// A value that the caller names and that other functions then go by.
+    fn setting(&self, write: Write<'_, 'm>) -> Found {
+        let (cx, terms, place) = (self.cx, &self.cx.terms, write.place);
+        let is_named = terms.made_of(write.value, Taint::INPUT) && !terms.made_of(write.value, Taint::RESULT);
+        let is_listed = terms.indexed_by(place, Taint::INPUT) && terms.constant(write.value).is_some();
+        let is_own_table = || cx.writes_to(place).any(|(it, _)| it.gate < Gate::Role && !it.is(self.entry));
+        if self.is_exchange || cx.books_for_caller(self.entry) || !(is_named || is_listed) || is_own_table() {
+            return None;
+        }
+        let is_record = terms.enclosing(place).any(|part| matches!(terms[part], Term::Field(base, _) if !terms.is_single(base)));
+        if (is_record && !is_named) || self.is_new_record(write) || self.waits(write.step, None) || self.is_vetted(write) {
+            return None;
+        }
+        let others = || cx.actions().filter(|other| !other.is(self.entry));
+        let moves_money = others().flat_map(|other| &other.payments).any(|payment| {
+            [payment.to, payment.amount].into_iter().any(|value| terms.reads(value, place))
+        });
+        let is_used = others().any(|other| cx.reads(other, place));
+        let is_administered = cx.setups().any(|setup| cx.writes(setup, place))
+            || cx.writes_to(place).any(|(other, _)| other.gate == Gate::Role);
+        let is_text = matches!(cx.type_of(place), Type::String);
+        let severity = match (self.has_roles, moves_money) {
+            _ if !terms.is_single(place) && !is_named && !self.entry.payments.is_empty() => return None,
+            (true, true) => Severity::High,
+            (true, false) if is_used || is_administered || (terms.is_single(place) && !is_text) => Severity::Medium,
+            (false, true) if is_administered => Severity::Medium,
+            (true, false) | (false, true) => Severity::Low,
+            (false, false) => return None,
+        };
+        Some((severity, format!("set `{}`", cx.name_of(place))))
+    }
+
+    /// Whether the value is one that the contract already knows, such as a change that was queued.
+    fn is_vetted(&self, write: Write<'_, 'm>) -> bool {
+        self.cx.terms.made_of(write.value, Taint::INPUT) && self.cx.vets(self.entry, write.step, write.value)
+    }
+
+    /// Whether the index comes from a counter or a hash, or the place has to be empty.
+    fn is_new_record(&self, write: Write<'_, 'm>) -> bool {
+        let (cx, terms) = (self.cx, &self.cx.terms);
+        let is_appended = terms.indexed_by(write.place, Taint::STORAGE | Taint::HASH) && !cx.is_administered_list(write.place);
+        let mut stored = self.entry.stored.clone();
+        stored.retain(|it| !terms.is_single(it.0));
+        is_appended || (!terms.is_single(write.place) && cx.after(&stored, false).refutes(self.entry.known_at_exit()) && !self.is_checked_list(write.place))
+    }
+
+    /// Whether a table of flags is what admits an argument to some other function.
+    fn is_checked_list(&self, place: TermId) -> bool {
+        let cx = self.cx;
+        cx.type_of(place) == Type::Bool && cx.writes_to(place).any(|(other, _)| other.gate == Gate::Role)
+    }
+
+    /// A flag that other functions obey, such as a pause.
+    fn switch(&self, write: Write<'_, 'm>) -> Found {
+        let (cx, terms, place) = (self.cx, &self.cx.terms, write.place);
+        let is_flip = terms.constant(write.value).is_some() || terms.places(write.value) == [place];
+        if !self.has_roles || self.is_exchange || !is_flip || !self.entry.payments.is_empty() {
+            return None;
+        }
+        let is_flag = matches!(cx.type_of(place), Type::Bool | Type::Enum(_)) && terms.is_single(place);
+        let is_obeyed = || {
+            let mut checks = cx.actions().filter(|other| !other.is(self.entry)).flat_map(|other| other.requires());
+            checks.any(|(_, condition)| terms.reads(condition, place))
+        };
+        let is_restored = self.entry.writes().filter(|other| other.place == place).count() > 1;
+        (is_flag && !is_restored && !self.waits(write.step, Some(place)) && is_obeyed())
+            .then(|| (Severity::Medium, format!("switch `{}`", cx.name_of(place))))
+    }
+
+    /// A balance that grows by what the caller names, while nothing else shrinks.
+    fn free_credit(&self, write: Write<'_, 'm>, amount: TermId) -> Found {
+        let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
+        let is_minted = terms.indexed_by(write.place, Taint::INPUT) && terms.constant(amount).is_some();
+        let is_named = terms.made_of(amount, Taint::INPUT) && !terms.made_of(amount, Taint::STORAGE | Taint::RESULT);
+        if !(is_named || is_minted) || !terms.indexed_by(write.place, Taint::CHOSEN) || cx.takes_payment(entry) {
+            return None;
+        }
+        let is_funded = entry.writes().any(|other| matches!(cx.change(other), Change::Debit(_)))
+            || entry.calls().any(|(_, call)| !call.is_static && !call.name.starts_with("onERC"));
+        let is_rationed = entry.requires().any(|(_, condition)| {
+            terms.depends_on(condition, Taint::HOLDINGS)
+                || terms.places(condition).into_iter().any(|it| terms.indexed_by(it, Taint::CALLER) && cx.writes(entry, it))
+        });
+        let writes = || cx.writes_to(write.place);
+        let is_spendable = writes().any(|(other, it)| other.gate < Gate::Role && cx.change(it).lowers());
+        let has_guarded_twin = writes().any(|(other, it)| other.gate == Gate::Role && cx.change(it).is_credit());
+        let is_suspect = if is_named { is_spendable || has_guarded_twin } else { has_guarded_twin && !cx.books_for_caller(entry) };
+        let severity = if self.has_roles { Severity::High } else { Severity::Medium };
+        (is_suspect && !is_funded && !is_rationed)
+            .then(|| (severity, format!("add to `{}` without paying", cx.name_of(write.place))))
+    }
+
+    /// Money that goes where the caller says, with no claim of the caller's behind it.
+    fn payout(&self, step: &Step<'m>) -> Found {
+        let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
+        let payment = entry.payments.iter().find(|payment| payment.step == step.index && payment.is_out())?;
+        let is_owed = |place| terms.indexes(place).any(|index| terms.made_of(index, Taint::CHOSEN));
+        let has_claim = entry.reads.iter().any(|read| is_owed(read.1) && cx.writes(entry, read.1))
+            || terms.places(payment.amount).into_iter().any(is_owed);
+        let is_repaid = entry.requires().any(|(check, it)| check.index > step.index && terms.depends_on(it, Taint::HOLDINGS));
+        let is_bounty = !terms.made_of(payment.amount, Taint::INPUT) && self.waits(step, None);
+        let is_proceeds = terms.made_of(payment.amount, Taint::RESULT) && !terms.made_of(payment.amount, Taint::HOLDINGS);
+        let is_fixed = !terms.made_of(payment.amount, Taint::INPUT | Taint::HOLDINGS | Taint::STORAGE);
+        let is_excused = self.is_exchange || has_claim || is_repaid || is_bounty || is_proceeds || is_fixed;
+        if is_excused || !terms.made_of(payment.to, Taint::CHOSEN) || cx.vets(entry, step, payment.to) {
+            return None;
+        }
+        let severity = if self.has_roles || terms.made_of(payment.amount, Taint::INPUT) { Severity::High } else { Severity::Medium };
+        Some((severity, "send the contract's funds to an account of their choice".to_owned()))
+    }
+
+    fn any_call(&self, step: &Step<'m>) -> Found {
+        let (cx, terms) = (self.cx, &self.cx.terms);
+        let call = step.as_call().filter(|call| !call.is_delegate())?;
+        let chosen = |value: TermId| terms.made_of(value, Taint::INPUT) && !cx.vets(self.entry, step, value);
+        match (call.name, &call.args[..]) {
+            ("approve", &[spender, amount]) if amount != Terms::ZERO && chosen(spender) && !self.is_exchange => {
+                Some((Severity::High, "approve an account of their choice to spend the contract's tokens".to_owned()))
+            }
+            ("", &[data]) if call.low_level.is_some() && chosen(call.target) && chosen(data) => {
+                let holds_funds = self.has_roles || cx.actions().any(|it| it.payments.iter().any(|it| !it.is_out()));
+                let severity = if holds_funds { Severity::High } else { Severity::Low };
+                Some((severity, "make any call in the contract's name".to_owned()))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl ContractAnalysis<'_> {
+    /// Whether a role also adds to the list that this place is in.
+    fn is_administered_list(&self, place: TermId) -> bool {
+        self.writes_to(place).any(|(other, write)| {
+            other.gate == Gate::Role && self.terms.indexed_by(write.place, Taint::STORAGE)
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! Power that anyone can use.
+
+mod exposure;
+mod ineffective;
+mod records;
+
+use salve_core::{Class, Lane, Severity};
+
+use self::exposure::Exposure;
+use super::{Detector, Hit, Rule, hit::name_of, intent, rule::fixture, unprotected_initializer, unprotected_upgrade};
+use crate::analysis::{ContractAnalysis, Gate};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&MISSING_GUARD, &INEFFECTIVE_GUARD, &FOREIGN_RECORD, &ARRAY_ESCAPE], check };
+
+const MISSING_GUARD: Rule = Rule {
+    id: "missing-guard",
+    class: Class::AccessControl,
+    lane: Lane::Semantic,
+    severity: Severity::High,
+    summary: "Anyone can call a function that hands out a role, changes a setting, creates balance or takes funds.",
+    explanation: "A function is open if an account that the contract has never seen passes all its checks. It is \
+        reported if it also changes who holds a role, stores a setting, flips a switch, credits a balance that \
+        nobody paid for, pays out with no claim behind it, makes any call that it is told to, or destroys the \
+        contract. Functions in which callers pay, or keep books of their own, are left alone.",
+    story: "A stranger names themselves the owner or the treasury, or mints what others had to buy.",
+    remedy: "Add the check that the function's siblings have.",
+    fixture: fixture!("access-control"),
+};
+
+const INEFFECTIVE_GUARD: Rule = Rule {
+    id: "ineffective-guard",
+    class: Class::AccessControl,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A check on the caller lets strangers through.",
+    explanation: "The check looks the caller up in a role, and an account that was never given the role passes: the \
+        comparison is inverted, `||` stands for `&&`, or an unset entry, which is zero, counts as valid.",
+    story: "The function looks guarded in review, and anyone can call it.",
+    remedy: "Make the condition false for an account that the contract has never seen.",
+    fixture: fixture!("access-control"),
+};
+
+const FOREIGN_RECORD: Rule = Rule {
+    id: "foreign-record",
+    class: Class::AccessControl,
+    lane: Lane::Semantic,
+    severity: Severity::High,
+    summary: "Anyone can spend another account's balance or change its record.",
+    explanation: "The caller names an account or a record, and nothing ties the caller to it. The rule stays quiet \
+        if the money goes to that account, if the caller pays, or if the function first waits for a time, a price or \
+        a state that someone else has to bring about.",
+    story: "A stranger burns a holder's tokens, or cancels their order and keeps the refund.",
+    remedy: "Require that the caller owns the record, or holds an allowance from its owner.",
+    fixture: fixture!("access-control"),
+};
+
+const ARRAY_ESCAPE: Rule = Rule {
+    id: "array-escape",
+    class: Class::AccessControl,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A caller can stretch an array over all of storage.",
+    explanation: "Before Solidity 0.6 an array's length can be assigned. The rule finds a length that a caller sets, \
+        or that is lowered with no check that it is above zero.",
+    story: "With a length near 2^256, some index of the array is the owner's slot, and the caller writes to it.",
+    remedy: "Use `push` and `pop`, or a mapping.",
+    fixture: fixture!("access-control-old"),
+};
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for entry in cx.actions().filter(|entry| entry.gate < Gate::Proof) {
+        hits.extend(records::array_escape(cx, entry));
+        if unprotected_initializer::sets_up(cx, entry) || unprotected_upgrade::open_upgrade(cx, entry).is_some() {
+            continue;
+        }
+        let exposure = exposure::find(cx, entry);
+        if let Some(hit) = ineffective::check(cx, entry, exposure.is_some()) {
+            hits.push(hit);
+        } else if let Some(Exposure { step, severity, harm }) = exposure {
+            let message = format!("anyone can call `{}` and {harm}", entry.function.name);
+            let hit = Hit::new(&MISSING_GUARD, cx, (entry, step), message).severity(severity);
+            let hit = if cx.is_users(entry.function.span) { hit.site(name_of(entry.function)) } else { hit };
+            let mut hit = hit.related_step(cx, (entry, step), "this runs for any caller");
+            if let Some(guard) = intent::intended(cx, entry).first() {
+                hit = hit.related(guard.protection.span(), format!("`{}` has this check", cx.model[guard.entry].name));
+            }
+            hits.push(hit.facts(intent::missing_guard(cx, entry)));
+        } else {
+            hits.extend(records::foreign(cx, entry));
+        }
+    }
+}

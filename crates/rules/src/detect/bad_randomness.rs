@@ -1,0 +1,164 @@
+//! Draws that can be foreseen.
+
+use salve_core::{Class, Lane, Severity};
+use salve_solidity::model::BinaryOp;
+
+use super::{Detector, Hit, Rule, rule::fixture};
+use crate::analysis::{ContractAnalysis, Effect, Step, Taint, Term, TermId, Terms, Trace};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&PREDICTABLE, &EXPIRING_HASH, &BLOCK_ENTROPY], check };
+
+const PREDICTABLE: Rule = Rule {
+    id: "predictable-draw",
+    class: Class::BadRandomness,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "An outcome is drawn from values that a caller can read first.",
+    explanation: "Block data, or a hash of it, is reduced with `%` or compared with a guess, now or after being \
+        stored. Hashes that only serve as ids are left alone. So are draws that also take in a committed secret or \
+        another contract's answer, and the hash of a block that was fixed in advance.",
+    story: "A contract works out the draw in the same transaction, and plays only when it wins.",
+    remedy: "Use a verifiable random function, or commit and reveal.",
+    fixture: fixture!("bad-randomness"),
+};
+
+const EXPIRING_HASH: Rule = Rule {
+    id: "expiring-blockhash",
+    class: Class::BadRandomness,
+    lane: Lane::Static,
+    severity: Severity::Medium,
+    summary: "A draw uses the hash of a stored block, which turns to zero after 256 blocks.",
+    explanation: "Nothing checks that the hash is not zero, or that the block is recent.",
+    story: "A player bets on the outcome for a zero hash, and waits an hour before settling.",
+    remedy: "Treat a zero hash as a lost or void bet.",
+    fixture: fixture!("bad-randomness"),
+};
+
+const BLOCK_ENTROPY: Rule = Rule {
+    id: "block-entropy",
+    class: Class::BadRandomness,
+    lane: Lane::Static,
+    severity: Severity::Low,
+    summary: "A block's hash or `prevrandao` is stored or returned.",
+    explanation: "No draw was seen, but these values have few other uses.",
+    story: "Whoever uses the value as a seed gets one that the block's producer saw first and could withhold.",
+    remedy: "Check that nothing of value depends on it.",
+    fixture: fixture!("bad-randomness"),
+};
+
+const BLOCK_DATA: Taint = Taint::CLOCK.with(Taint::ENTROPY);
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for trace in cx.traces() {
+        let draws = draws(cx, trace);
+        for &(draw, seed) in &draws {
+            hits.extend(judge(cx, trace, draw, seed));
+        }
+        for (step, source) in observed(trace).filter(|it| cx.terms.made_of(it.1, Taint::ENTROPY)) {
+            let is_hash_or_randao = !matches!(cx.terms[source], Term::Env(env) if env != salve_solidity::model::Env::PrevRandao);
+            let is_kept = trace.outputs().chain(trace.result).any(|value| cx.terms.is_made_from(value, source));
+            if is_hash_or_randao && is_kept && !draws.iter().any(|draw| cx.terms.mentions(draw.1, source)) && trace.function.is_entry() {
+                let message = "the block's producer knows this value first, and everyone can read it afterwards";
+                hits.push(Hit::new(&BLOCK_ENTROPY, cx, (trace, step), message).site(step.site));
+            }
+        }
+    }
+}
+
+fn observed<'t, 'm>(trace: &'t Trace<'m>) -> impl Iterator<Item = (&'t Step<'m>, TermId)> {
+    trace.steps.iter().filter_map(|step| match step.effect {
+        Effect::Observe(source) => Some((step, source)),
+        _ => None,
+    })
+}
+
+/// The values that were stored from block data and that a seed is computed from.
+fn stored_seeds<'a, 'm>(cx: &'a ContractAnalysis<'m>, seed: TermId) -> Vec<(&'a Trace<'m>, &'a Step<'m>, TermId)> {
+    let terms = &cx.terms;
+    let places: Vec<_> = terms.ingredients(seed).into_iter().filter_map(|part| terms.place_of(part)).collect();
+    let writes = cx.traces().filter(|_| !places.is_empty()).flat_map(|trace| trace.writes().map(move |write| (trace, write)));
+    let stored = writes.filter_map(|(trace, write)| {
+        let value = places.iter().find_map(|&place| cx.value_written(write, place))?;
+        terms.made_of(value, BLOCK_DATA).then_some((trace, write.step, value))
+    });
+    stored.collect()
+}
+
+/// Whether a value is block data that was hashed or is itself noise.
+fn is_noise(cx: &ContractAnalysis<'_>, value: TermId) -> bool {
+    let terms = &cx.terms;
+    terms.made_of(value, Taint::ENTROPY) || (terms.made_of(value, Taint::HASH) && terms.depends_on(value, BLOCK_DATA))
+}
+
+/// Each step that turns a seed into an outcome, with that seed.
+pub(super) fn draws<'t, 'm>(cx: &ContractAnalysis<'m>, trace: &'t Trace<'m>) -> Vec<(&'t Step<'m>, TermId)> {
+    let terms = &cx.terms;
+    let is_seed = |value| is_noise(cx, value) || (terms.made_of(value, Taint::STORAGE) && stored_seeds(cx, value).iter().any(|it| is_noise(cx, it.2)));
+    let mut draws: Vec<(&Step<'m>, TermId)> = Vec::new();
+    for step in &trace.steps {
+        let seed = match step.effect {
+            Effect::Math(ref it) if it.op == BinaryOp::Rem => {
+                let is_used = trace.result.is_some_and(|result| terms.mentions(result, it.result)) || cx.decides(trace, it.result);
+                let is_public = terms.made_of(it.left, Taint::HASH) && terms.made_of(it.left, Taint::CALLER) && !terms.made_of(it.left, Taint::INPUT);
+                (is_used && (is_seed(it.left) || is_public || is_clock_draw(cx, trace, it.left, it.result))).then_some(it.left)
+            }
+            Effect::Require(condition) | Effect::Test(condition) => cx.comparisons(condition).into_iter().find_map(|(a, b)| {
+                let is_guess = |seed, guess| {
+                    let is_whole = !terms.ingredients(seed).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Rem, ..)));
+                    let is_masked = matches!(terms[seed], Term::Math(..));
+                    let is_commitment = terms.made_of(seed, Taint::INPUT) && terms.made_of(guess, Taint::STORAGE);
+                    (guess != Terms::ZERO || is_masked) && is_whole && !is_commitment && !terms.made_of(guess, Taint::SIGNER) && is_seed(seed)
+                };
+                if is_guess(a, b) { Some(a) } else { is_guess(b, a).then_some(b) }
+            }),
+            _ => None,
+        };
+        draws.extend(seed.filter(|&seed| draws.iter().all(|it| it.1 != seed)).map(|seed| (step, seed)));
+    }
+    draws
+}
+
+/// A remainder of the bare clock that is tested for one value or picks an entry, as opposed to a time of day.
+fn is_clock_draw<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, clock: TermId, remainder: TermId) -> bool {
+    let terms = &cx.terms;
+    let is_elapsed = terms.ingredients(clock).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Sub | BinaryOp::Div, ..)));
+    let is_tested = || trace.conditions().any(|(_, it)| terms.parts(it).into_iter().any(|it| matches!(terms[it], Term::Eq(a, b) if a == remainder || b == remainder)));
+    let picks = || trace.reads.iter().any(|read| terms.indexes(read.1).any(|index| index == remainder));
+    terms.made_of(clock, Taint::CLOCK) && !is_elapsed && (is_tested() || picks())
+}
+
+fn judge<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, draw: &Step<'m>, seed: TermId) -> Vec<Hit> {
+    let terms = &cx.terms;
+    let stored = stored_seeds(cx, seed);
+    let is_revealed = |input| trace.requires().any(|(_, it)| cx.compares(it, |side| terms.made_of(side, Taint::HASH) && terms.is_made_from(side, input), |side| terms.made_of(side, Taint::STORAGE | Taint::IMMUTABLE)));
+    let inputs = terms.ingredients(seed).into_iter().filter(|&part| matches!(terms[part], Term::Input(_)));
+    let is_oracles = terms.made_of(seed, Taint::INPUT) && cx.gate_of(&trace.known_at_exit().collect::<Vec<_>>()) == crate::analysis::Gate::Role && trace.function.is_entry();
+    if terms.made_of(seed, Taint::RESULT | Taint::SIGNER) || is_oracles || inputs.into_iter().any(is_revealed) {
+        return Vec::new();
+    }
+    let is_fixed_block = |source| matches!(&terms[source], Term::Apply("blockhash", block) if block.iter().all(|&it| terms.made_of(it, Taint::STORAGE | Taint::IMMUTABLE) && !terms.made_of(it, Taint::CLOCK)));
+    let mut sources: Vec<_> = observed(trace).filter(|(step, source)| step.index < draw.index && terms.made_of(*source, BLOCK_DATA) && terms.mentions(seed, *source)).collect();
+    // The clock may be read for other ends too; the reads that count are the last before the draw.
+    sources.retain(|&(step, source)| !terms.made_of(source, Taint::CLOCK) || !trace.conditions().any(|(check, _)| check.index < draw.index && check.site.statement == step.site.statement));
+    if let Some(&(step, hash)) = sources.iter().find(|it| is_fixed_block(it.1)) && sources.iter().all(|it| is_fixed_block(it.1)) {
+        let is_window = |id| terms.ingredients(id).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Add | BinaryOp::Sub, ..)) || terms.constant(it).is_some_and(|it| it.bit_len() > 6));
+        let is_fresh = trace.conditions().any(|(_, it)| {
+            cx.compares(it, |side| side == hash, |other| other == Terms::ZERO) || (terms.depends_on(it, Taint::BLOCK_NUMBER) && is_window(it))
+        });
+        let hit = Hit::new(&EXPIRING_HASH, cx, (trace, step), "256 blocks later this hash is zero, and the outcome is known").site(step.site);
+        let note = Hit::new(&BLOCK_ENTROPY, cx, (trace, step), "the producer of that block can withhold it to change the outcome").site(step.site);
+        return vec![if is_fresh { note } else { hit }];
+    }
+    if stored.iter().any(|it| terms.ingredients(it.2).into_iter().any(is_fixed_block)) {
+        return Vec::new();
+    }
+    let message = format!("a contract can work out this draw before it calls `{}`", trace.function.name);
+    let mut hit = Hit::new(&PREDICTABLE, cx, (trace, draw), message).site(draw.site);
+    let earlier = stored.iter().map(|&(_, step, _)| (step, "the seed is stored here"));
+    for (step, note) in sources.iter().map(|it| (it.0, "everyone in the block can read this")).chain(earlier) {
+        if cx.model.line(step.site.span) != cx.model.line(draw.site.span) {
+            hit = hit.related(step.site.span, note);
+        }
+    }
+    vec![hit.severity(if trace.changes_state() { Severity::High } else { Severity::Medium })]
+}

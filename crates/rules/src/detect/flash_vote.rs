@@ -1,0 +1,89 @@
+//! Votes that can be borrowed.
+
+use salve_core::{Class, Lane, Severity};
+
+use super::{Detector, Hit, Rule, rule::fixture};
+use crate::analysis::{Change, ContractAnalysis, Entry, Gate, Step, Taint, Term, TermId, Terms};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&LIVE_WEIGHT], check };
+
+const LIVE_WEIGHT: Rule = Rule {
+    id: "live-vote-weight",
+    class: Class::FlashVote,
+    lane: Lane::Governance,
+    severity: Severity::High,
+    summary: "Voting power is what the voter holds at the moment of the vote.",
+    explanation: "A live token balance, or a stake that can be withdrawn at once, is added to a tally or compared \
+        with a share of the supply. A snapshot from an earlier block, tokens that are taken in with the vote, and a \
+        stake that is locked keep the rule quiet.",
+    story: "A voter borrows tokens, votes and repays in one transaction, or passes the same tokens from account to \
+        account and votes with each.",
+    remedy: "Weigh votes at a block before the proposal, or lock the tokens until the vote ends.",
+    fixture: fixture!("flash-vote"),
+};
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for entry in cx.actions().filter(|entry| entry.gate < Gate::Role && !cx.takes_payment(entry)) {
+        let Some((step, weight)) = tallied(cx, entry).or_else(|| majority(cx, entry)) else { continue };
+        let source = entry.calls().find(|(_, call)| call.result == weight).map_or(step, |it| it.0);
+        let message = format!("`{}` weighs the caller by what they hold now, which can be borrowed for one transaction", entry.function.name);
+        hits.push(Hit::new(&LIVE_WEIGHT, cx, (entry, source), message).related_step(cx, (entry, step), "it counts here"));
+    }
+}
+
+/// The part of a value that is the voter's holding of this instant.
+fn live_part<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, value: TermId) -> Option<TermId> {
+    let terms = &cx.terms;
+    let is_voter = |id| terms.made_of(id, Taint::CALLER | Taint::SIGNER);
+    terms.ingredients(value).into_iter().find(|&part| match terms[part] {
+        Term::Returned { .. } => entry.calls().any(|(_, call)| {
+            let is_now = matches!(call.args[..], [voter] if is_voter(voter)) && ["balanceOf", "getVotes", "getCurrentVotes"].contains(&call.name);
+            let is_this_block = matches!(call.args[..], [voter, when] if is_voter(voter) && matches!(terms[when], Term::Env(_)) && call.is_static);
+            call.result == part && (is_now || is_this_block)
+        }),
+        Term::Load { place, .. } => terms.indexes(place).any(is_voter) && !cx.writes(entry, place) && can_leave_at_once(cx, entry, place),
+        Term::Apply("balance", ref account) => account[..] == [Terms::SENDER],
+        _ => false,
+    })
+}
+
+/// Whether a holding can be taken out again with no wait, whatever the vote wrote.
+fn can_leave_at_once<'m>(cx: &ContractAnalysis<'m>, vote: &Entry<'m>, holding: TermId) -> bool {
+    let terms = &cx.terms;
+    // A vote that asks how long the stake has been there cannot be made with a fresh one.
+    let is_seasoned = vote.requires().any(|(_, it)| {
+        terms.places(it).into_iter().any(|place| terms.indexed_by(place, Taint::CALLER) && cx.writes_to(place).any(|(_, write)| terms.made_of(write.value, Taint::CLOCK)))
+    });
+    let mut exits = cx.writes_to(holding).filter(|&(exit, write)| exit.gate < Gate::Role && cx.change(write).lowers());
+    !is_seasoned && exits.any(|(exit, write)| {
+        let is_lock = |it| terms.depends_on(it, Taint::CLOCK) || terms.places(it).into_iter().any(|place| cx.writes(vote, place) && !cx.is_lock(place));
+        let takes_vote_back = vote.writes().any(|cast| cx.change(cast).is_credit() && cx.writes(exit, cast.place));
+        !exit.needed_for(write.step).into_iter().any(is_lock) && !takes_vote_back
+    })
+}
+
+fn tallied<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<(&'e Step<'m>, TermId)> {
+    let terms = &cx.terms;
+    let mut tallies = entry.writes().filter(|write| !terms.indexed_by(write.place, Taint::CALLER) && entry.payments.is_empty());
+    tallies.find_map(|write| {
+        let Change::Credit(amount) = cx.change(write) else { return None };
+        let weight = live_part(cx, entry, amount).filter(|_| !terms.made_of(amount, Taint::CLOCK))?;
+        let is_tally = |id| terms.ingredients(id).into_iter().any(|it| terms.place_of(it).is_some_and(|it| terms.may_overlap(it, write.place)));
+        let mut judgements = cx.entries.iter().flat_map(|other| other.conditions().map(|it| it.1).chain(other.result));
+        let is_spendable = cx.writes_to(write.place).any(|(_, it)| terms.indexed_by(it.place, Taint::CALLER));
+        (!is_spendable && judgements.any(|it| cx.compares(it, is_tally, |other| other != Terms::ZERO))).then_some((write.step, weight))
+    })
+}
+
+/// A check that the caller holds a share of the supply, before a call of their choice or a change of a setting.
+fn majority<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<(&'e Step<'m>, TermId)> {
+    let terms = &cx.terms;
+    let has_power = entry.calls().any(|(_, call)| !call.is_static && cx.is_untrusted(call.target))
+        || entry.payments.iter().any(|it| it.is_out() && terms.made_of(it.amount, Taint::INPUT))
+        || entry.writes().any(|it| terms.is_single(it.place) && matches!(terms[it.value], Term::Input(_)));
+    let supply = entry.calls().find(|(_, call)| call.name == "totalSupply").filter(|_| has_power)?.1.result;
+    entry.requires().find_map(|(step, condition)| {
+        let weight = live_part(cx, entry, condition).filter(|_| terms.mentions(condition, supply))?;
+        Some((step, weight))
+    })
+}

@@ -1,0 +1,96 @@
+//! Books that do not add up.
+
+mod books;
+mod copies;
+mod siblings;
+
+use salve_core::{Class, Lane, Severity};
+
+use super::{Detector, Rule, rule::fixture};
+
+pub(super) const DETECTOR: Detector = Detector {
+    rules: &[&MISSING_UPDATE, &MISSING_CHECK, &REPEATABLE_CLAIM, &INVERTED_CHECK, &LOST_WRITE, &SELF_TRANSFER],
+    check: |cx, hits| {
+        siblings::check(cx, hits);
+        books::check(cx, hits);
+        copies::check(cx, hits);
+    },
+};
+
+const MISSING_UPDATE: Rule = Rule {
+    id: "missing-update",
+    class: Class::Logic,
+    lane: Lane::Semantic,
+    severity: Severity::Medium,
+    summary: "A function changes a balance without the book-keeping that its siblings do.",
+    explanation: "Other functions move a total by the same amount as an account's balance, in both directions, or \
+        all settle the account's accrued share before they change its balance. This one does not. Moves between two \
+        accounts leave a total as it is.",
+    story: "The total drifts from the sum of the balances, or a fresh deposit earns rewards for time before it was \
+        made.",
+    remedy: "Do what the siblings do.",
+    fixture: fixture!("logic"),
+};
+
+const MISSING_CHECK: Rule = Rule {
+    id: "missing-check",
+    class: Class::Logic,
+    lane: Lane::Semantic,
+    severity: Severity::Medium,
+    summary: "A function does the same as a sibling, without one of its checks.",
+    explanation: "Two open functions make the same changes to the same variables, as a single and a batch form do. \
+        One obeys a pause, a cap, a deadline or a ban, and the other never reads it.",
+    story: "The sale is closed or sold out, and buyers go on through the other function.",
+    remedy: "Share the checks between the two.",
+    fixture: fixture!("logic"),
+};
+
+const REPEATABLE_CLAIM: Rule = Rule {
+    id: "repeatable-claim",
+    class: Class::Logic,
+    lane: Lane::Semantic,
+    severity: Severity::High,
+    summary: "A claim is paid and stays open.",
+    explanation: "The amount comes from the claimant's record, or a flag is tested before paying, and the function \
+        changes nothing that it read.",
+    story: "The claimant calls it until the contract is empty.",
+    remedy: "Clear the claim, or set the flag, before paying.",
+    fixture: fixture!("logic"),
+};
+
+const INVERTED_CHECK: Rule = Rule {
+    id: "inverted-check",
+    class: Class::Logic,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A withdrawal is required to be at least the balance that it comes out of.",
+    explanation: "The comparison before a debit points the wrong way.",
+    story: "Where the difference wraps, a caller takes more than they have. Where it reverts, nobody can take a part.",
+    remedy: "Turn the comparison around.",
+    fixture: fixture!("logic"),
+};
+
+const LOST_WRITE: Rule = Rule {
+    id: "lost-write",
+    class: Class::Logic,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A copy of a stored record is changed, and the copy is thrown away.",
+    explanation: "A `memory` variable is filled from storage and one of its fields is assigned. After that the \
+        variable is not stored, returned or passed on, and that field is not read.",
+    story: "The record is never marked as paid, so it can be claimed again.",
+    remedy: "Declare the variable `storage`.",
+    fixture: fixture!("logic"),
+};
+
+const SELF_TRANSFER: Rule = Rule {
+    id: "self-transfer",
+    class: Class::Logic,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A transfer to oneself creates balance.",
+    explanation: "Both balances are read before either is written, and nothing requires the accounts to differ.",
+    story: "A holder sends their balance to themselves. The second write overwrites the debit, and doubles it.",
+    remedy: "Use `-=` and `+=` on storage.",
+    fixture: fixture!("logic"),
+};

@@ -1,0 +1,77 @@
+//! One payment that is counted many times.
+
+use salve_core::{Class, Lane, Severity};
+use salve_solidity::model::Mutability;
+
+use super::{Detector, Facts, Hit, Rule, rule::fixture};
+use crate::analysis::{Change, ContractAnalysis, Effect, Entry, Step, Taint, Term, TermId, Terms, Write};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&VALUE_IN_LOOP], check };
+
+const VALUE_IN_LOOP: Rule = Rule {
+    id: "msg-value-loop",
+    class: Class::MsgValueLoop,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "Every iteration of a loop counts the whole of `msg.value`.",
+    explanation: "Inside a loop, or a function that the loop calls, `msg.value` is credited, sent on or compared with \
+        one item's price. A payable batch of `delegatecall`s does the same to every function that reads it. Shares \
+        of the value, and totals that are compared with it, are safe.",
+    story: "A buyer pays for one item and lists twenty.",
+    remedy: "Sum the prices and compare once, or keep a remainder and subtract from it.",
+    fixture: fixture!("msg-value-loop"),
+};
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for entry in cx.actions().filter(|entry| entry.function.mutability == Mutability::Payable) {
+        let found = entry.steps.iter().find_map(|step| Some((step, step.in_loop?, recount(cx, entry, step)?)));
+        let Some((step, repeated, how)) = found else { continue };
+        let whole_loop = entry.loops[repeated].span;
+        let hit = Hit::new(&VALUE_IN_LOOP, cx, (entry, step), format!("in each iteration, `{}` {how}", entry.function.name));
+        hits.push(hit.related(entry.loops[repeated].head, "the value is paid once for all of this loop").facts(Facts::MsgValueLoop { whole_loop }));
+    }
+}
+
+fn recount<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) -> Option<&'static str> {
+    let terms = &cx.terms;
+    // A loop that looks for one match acts once.
+    let is_search = entry.branches_to(step).any(|it| matches!(terms[it], Term::Eq(_, other) if other != Terms::ZERO) && terms.depends_on(it, Taint::CARRIED));
+    if is_search {
+        return None;
+    }
+    match &step.effect {
+        &Effect::Write { place, value } => {
+            let is_counted = match (cx.change(Write { step, place, value }), &terms[value]) {
+                (Change::Credit(amount), _) => is_whole(cx, amount),
+                (_, Term::Record(fields)) => fields.iter().any(|field| field.1 == Terms::VALUE),
+                _ => value == Terms::VALUE && terms.depends_on(place, Taint::CARRIED),
+            };
+            is_counted.then_some("books the whole of `msg.value`")
+        }
+        Effect::Call(call) if call.is_delegate() => {
+            let reads_value = |other: &Entry<'m>| !other.is(entry) && other.outputs().chain(other.conditions().map(|it| it.1)).any(|it| terms.depends_on(it, Taint::VALUE));
+            let refuses_value = entry.known_at_exit().any(|it| terms[it] == Term::Eq(Terms::VALUE, Terms::ZERO));
+            (!refuses_value && cx.actions().any(reads_value)).then_some("shows the whole of `msg.value` to the function that it runs")
+        }
+        Effect::Call(call) => call.value.is_some_and(|value| is_whole(cx, value)).then_some("sends the whole of `msg.value`"),
+        &Effect::Require(condition) => {
+            let is_price = |id| id != Terms::ZERO && !is_running_total(cx, id);
+            let is_summed = entry.requires().any(|(other, it)| other.in_loop.is_none() && cx.compares(it, |id| id == Terms::VALUE, |id| terms.made_of(id, Taint::CARRIED | Taint::INPUT)));
+            (cx.compares(condition, |id| id == Terms::VALUE, is_price) && !is_summed).then_some("takes the whole of `msg.value` as that item's payment")
+        }
+        _ => None,
+    }
+}
+
+/// Whether it is `msg.value`, perhaps less a fee or at a fixed rate, and not a share for this iteration.
+fn is_whole(cx: &ContractAnalysis<'_>, amount: TermId) -> bool {
+    use salve_solidity::model::BinaryOp::{Mul, Sub};
+    match cx.terms[amount] {
+        Term::Math(Sub | Mul, whole, other) => is_whole(cx, whole) && !cx.terms.depends_on(other, Taint::CARRIED),
+        _ => amount == Terms::VALUE,
+    }
+}
+
+fn is_running_total(cx: &ContractAnalysis<'_>, value: TermId) -> bool {
+    cx.terms.made_of(value, Taint::CARRIED)
+}

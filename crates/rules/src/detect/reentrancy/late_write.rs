@@ -1,0 +1,171 @@
+//! Writes that come after a call.
+
+use salve_core::Severity;
+
+use super::{Callee, LATE_WRITE, READ_ONLY, callee};
+use crate::{
+    analysis::{Asset, Change, ContractAnalysis, Entry, Gate, Step, Taint, TermId, Write},
+    detect::{Facts, Hit},
+};
+
+pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for entry in cx.actions() {
+        for (step, call) in entry.calls() {
+            let Some(callee) = callee(cx, entry, step, call) else { continue };
+            let window = Window { cx, entry, call: step, stored: cx.stored_before(entry, step) };
+            let late: Vec<_> = entry.writes().filter(|&write| window.is_late(write)).collect();
+            hits.extend(window.reentry(&late, callee).or_else(|| window.wrong_view(&late, callee)));
+        }
+    }
+}
+
+/// The time during one call.
+struct Window<'a, 'm> {
+    cx: &'a ContractAnalysis<'m>,
+    entry: &'a Entry<'m>,
+    call: &'a Step<'m>,
+    stored: Vec<(TermId, TermId)>,
+}
+
+impl<'a, 'm> Window<'a, 'm> {
+    fn is_late(&self, write: Write<'_, 'm>) -> bool {
+        let (cx, entry) = (self.cx, self.entry);
+        if cx.may_follow(entry, self.call, write.step) {
+            return !self.stored.iter().any(|early| early.0 == write.place);
+        }
+        // A later iteration's write is late for a limit that was checked once, before the loop.
+        let is_checked_once = || {
+            let mut checks = entry.requires().filter(|(check, _)| check.in_loop != self.call.in_loop);
+            checks.any(|(check, it)| check.index < write.step.index && cx.terms.places(it).contains(&write.place))
+        };
+        self.call.in_loop.is_some()
+            && write.step.in_loop == self.call.in_loop
+            && !cx.terms.depends_on(write.place, Taint::CARRIED)
+            && is_checked_once()
+    }
+
+    /// Whether the function acted on what the write is about to replace, or is about to pay for the call with it.
+    fn is_stale(&self, write: Write<'_, 'm>) -> bool {
+        let terms = &self.cx.terms;
+        let mut earlier = self.entry.reads.iter().filter(|read| read.0 <= self.call.index);
+        let pays_for_call = match self.cx.change(write) {
+            Change::Debit(amount) => self.entry.payments.iter().any(|it| it.step == self.call.index && it.amount == amount),
+            _ => false,
+        };
+        earlier.any(|read| terms.overlap(read.1, write.place)) || (pays_for_call && !terms.is_single(write.place))
+    }
+
+    fn is_open(&self, other: &Entry<'m>, place: TermId) -> bool {
+        let same_record = !self.cx.terms.is_single(place);
+        !self.cx.is_refused(&mut self.cx.after(&self.stored, same_record), other)
+    }
+
+    /// Whether another call gains from the stale value: it spends it, is let in by it, or is paid by it.
+    fn acts_on(&self, other: &Entry<'m>, place: TermId) -> bool {
+        let (cx, terms) = (self.cx, &self.cx.terms);
+        let (ours, others): (Vec<_>, Vec<_>) = other.writes().partition(|write| terms.may_overlap(write.place, place));
+        let is_tested = other.conditions().any(|(_, condition)| terms.reads(condition, place));
+        let is_spent = ours.iter().any(|&write| match cx.change(write) {
+            Change::Debit(_) => true,
+            // A deposit adds to the balance whatever it is; old code checks only that the sum fits.
+            Change::Credit(amount) => is_tested && !terms.made_of(amount, Taint::VALUE),
+            Change::Clear | Change::Set => cx.reads(other, write.place) && !cx.takes_payment(other),
+        });
+        let mut paid = other.payments.iter().map(|payment| payment.amount).chain(others.iter().map(|write| write.value));
+        is_spent
+            || paid.any(|amount| terms.ingredients(amount).iter().filter_map(|&it| terms.place_of(it)).any(|it| terms.may_overlap(it, place)))
+            || (other.is(self.entry) && is_tested)
+    }
+
+    fn reentry(&self, late: &[Write<'a, 'm>], callee: Callee) -> Option<Hit> {
+        let (cx, entry) = (self.cx, self.entry);
+        let stale: Vec<_> = late.iter().copied().filter(|&write| self.is_stale(write)).collect();
+        let is_role_holder = entry.gate == Gate::Role && self.call.as_call()?.target == crate::analysis::Terms::SENDER;
+        let may_call = |other: &Entry<'m>| other.gate < Gate::Role || (is_role_holder && other.is(entry));
+        let reentries: Vec<_> = cx
+            .actions()
+            .filter(|other| may_call(other))
+            .filter(|other| stale.iter().any(|it| self.acts_on(other, it.place) && self.is_open(other, it.place)))
+            .collect();
+        let Some(&reentry) = reentries.iter().find(|other| other.is(entry)).or(reentries.first()) else {
+            return self.lost_update(late, &stale, callee);
+        };
+        let first = stale.iter().find(|write| self.acts_on(reentry, write.place))?;
+        let severity = match callee {
+            Callee::Trusted => Severity::Low,
+            // A role that every member holds for themselves, such as a payee's, is as good as none.
+            _ if entry.gate == Gate::Role && cx.terms.is_single(first.place) => Severity::Low,
+            Callee::TokenHook => Severity::Medium,
+            Callee::Untrusted => Severity::High,
+        };
+        let name = cx.name_of(first.place);
+        let message = if reentry.is(entry) {
+            format!("`{}` updates `{name}` only after this call, and can be entered again during it", entry.function.name)
+        } else {
+            format!("`{name}` is updated only after this call, during which `{}` can still use it", reentry.function.name)
+        };
+        let hit = self.hit(Hit::new(&LATE_WRITE, cx, (entry, self.call), message), *first, late, &reentries);
+        Some(hit.severity(severity))
+    }
+
+    /// No function gains from the stale state, but one can change it and have that change overwritten.
+    fn lost_update(&self, late: &[Write<'a, 'm>], stale: &[Write<'a, 'm>], callee: Callee) -> Option<Hit> {
+        let cx = self.cx;
+        let overwrites = stale.iter().filter(|&&write| callee == Callee::Untrusted && cx.change(write).amount().is_none());
+        let (write, other) = overwrites.into_iter().find_map(|write| {
+            let mut open = cx.actions().filter(|other| other.gate < Gate::Role && self.is_open(other, write.place));
+            Some((*write, open.find(|other| cx.writes(other, write.place))?))
+        })?;
+        let (name, function) = (cx.name_of(write.place), &other.function.name);
+        let message = format!("what `{function}` adds to `{name}` during this call is overwritten after it");
+        let hit = self.hit(Hit::new(&LATE_WRITE, cx, (self.entry, self.call), message), write, late, &[other]);
+        Some(hit.severity(Severity::Low))
+    }
+
+    fn wrong_view(&self, late: &[Write<'a, 'm>], callee: Callee) -> Option<Hit> {
+        let (cx, terms) = (self.cx, &self.cx.terms);
+        if callee != Callee::Untrusted || late.is_empty() || self.entry.gate == Gate::Role {
+            return None;
+        }
+        let has_paid = self.entry.payments.iter().any(|it| it.step <= self.call.index && it.asset == Asset::Ether);
+        let has_changed = |value| {
+            (has_paid && terms.made_of(value, Taint::HOLDINGS)) || self.stored.iter().any(|it| terms.reads(value, it.0))
+        };
+        cx.entries.iter().filter(|view| !view.changes_state()).find_map(|view| {
+            let (above, below) = cx.ratios(view.result?).into_iter().next()?;
+            let is_late = |write: &&Write<'_, 'm>, value| terms.is_single(write.place) && terms.reads(value, write.place);
+            let write = late.iter().find(|write| {
+                above.iter().any(|&it| (is_late(write, it) && has_changed(below)) || (is_late(write, below) && has_changed(it)))
+            })?;
+            let (name, function) = (cx.name_of(write.place), &view.function.name);
+            let message = format!("during this call `{function}` gives a wrong ratio, since `{name}` is updated after it");
+            let hit = self.hit(Hit::new(&READ_ONLY, cx, (self.entry, self.call), message), *write, late, &[view]);
+            self.is_open(view, write.place).then_some(hit)
+        })
+    }
+
+    fn hit(&self, hit: Hit, first: Write<'a, 'm>, late: &[Write<'a, 'm>], reentries: &[&Entry<'m>]) -> Hit {
+        let (cx, entry) = (self.cx, self.entry);
+        let (site, write) = entry.meeting_point(self.call, first.step);
+        let mut late_writes = vec![write];
+        for (seen_from, write) in late.iter().map(|write| entry.meeting_point(self.call, write.step)) {
+            if seen_from == site && !late_writes.contains(&write) {
+                late_writes.push(write);
+            }
+        }
+        late_writes.sort_by_key(|write| write.span);
+        let mut hit = if cx.is_users(site.span) { hit.site(site) } else { hit };
+        hit = hit.related_step(cx, (entry, first.step), format!("`{}` is updated here", cx.name_of(first.place)));
+        hit = hit.related_step(cx, (entry, self.call), "control leaves the contract here");
+        for other in reentries.iter().filter(|other| !other.is(entry)).take(2) {
+            hit = hit.related(other.function.header.name, "this can run during the call");
+        }
+        let broken_lock = cx.broken_lock(entry, self.call);
+        if let Some(modifier) = broken_lock {
+            hit = hit.related(cx.model[modifier].header.name, "this does not stop a second entry");
+        }
+        let lock = cx.lock_use(entry).or_else(|| cx.locks().first().copied());
+        let reentries = reentries.iter().map(|other| other.function.id).collect();
+        hit.facts(Facts::Reentrancy { late_writes, reentries, lock, broken_lock })
+    }
+}

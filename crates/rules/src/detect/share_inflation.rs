@@ -1,0 +1,65 @@
+//! Vaults whose first depositor can make a share cost anything.
+
+use salve_core::{Class, Lane, Severity};
+use salve_solidity::model::BinaryOp;
+
+use super::{Detector, Hit, Rule, rule::fixture};
+use crate::analysis::{Change, ContractAnalysis, Entry, Gate, Taint, Term, TermId, Terms, Trace, Write};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&DONATION], check };
+
+const DONATION: Rule = Rule {
+    id: "share-inflation",
+    class: Class::ShareInflation,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "Shares are priced by a balance that anyone can raise.",
+    explanation: "New shares are `amount * supply / assets`, where the assets are the contract's live balance. \
+        Virtual shares, shares that are locked at the first deposit or at set-up, assets that are counted in storage, \
+        and a minimum that the depositor names all keep the rule quiet. Refusing zero shares only limits the loss, \
+        and is graded medium.",
+    story: "The first depositor buys one share and sends a large gift straight to the vault. The next deposit rounds \
+        down to no shares, and the one share now owns it too.",
+    remedy: "Add virtual shares and assets to the ratio, or count assets in storage.",
+    fixture: fixture!("share-inflation"),
+};
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for entry in cx.actions().filter(|entry| entry.gate < Gate::Role) {
+        hits.extend(entry.writes().find_map(|write| inflatable(cx, entry, write)));
+    }
+}
+
+/// `total` may be the write that raises the supply of shares.
+fn inflatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, total: Write<'_, 'm>) -> Option<Hit> {
+    let terms = &cx.terms;
+    let Change::Credit(shares) = cx.change(total) else { return None };
+    let is_supply = |factor| terms.place_of(factor) == Some(total.place);
+    let (_, assets) = cx.ratios(shares).into_iter().find(|(above, below)| {
+        above.iter().any(|&factor| is_supply(factor)) && terms.made_of(*below, Taint::HOLDINGS)
+    })?;
+    let is_floor = |id| terms.made_of(id, Taint::INPUT) && !terms.is_made_from(shares, id);
+    let has_floor = entry.requires().any(|(_, it)| cx.compares(it, |side| terms.is_made_from(side, shares), is_floor));
+    let is_seeded = cx.setups().flat_map(Trace::writes).any(|it| it.place == total.place && it.value != Terms::ZERO);
+    if has_floor || is_seeded || locks_shares(cx, entry, shares, total.place) {
+        return None;
+    }
+    let division = entry.operations().find(|(_, it)| it.op == BinaryOp::Div && it.right == assets).map_or(total.step, |it| it.0);
+    let refuses_zero = entry.requires().any(|(_, it)| terms.parts(it).into_iter().any(|part| {
+        matches!(terms[part], Term::Eq(value, Terms::ZERO) if terms.mentions(value, assets) && value != assets)
+    }));
+    let message = format!("a gift to the contract raises the price of a share, until `{}` rounds a deposit down to nothing", entry.function.name);
+    let hit = Hit::new(&DONATION, cx, (entry, division), message).related_step(cx, (entry, total.step), "the shares are issued here");
+    Some(hit.severity(if refuses_zero { Severity::Medium } else { Severity::High }))
+}
+
+/// Whether the first deposit gives up a fixed number of shares, or has to be large.
+fn locks_shares<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, shares: TermId, supply: TermId) -> bool {
+    let terms = &cx.terms;
+    let is_many = |id| terms.constant(id).is_some_and(|number| number.bit_len() > 6);
+    let is_first = |condition| matches!(terms[condition], Term::Eq(total, Terms::ZERO) if terms.place_of(total) == Some(supply));
+    let withholds = terms.alternatives(shares).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Sub, _, kept) if is_many(kept)));
+    let mints_fixed = entry.writes().any(|write| cx.change(write).amount().is_some_and(is_many));
+    let has_minimum = entry.requires().any(|(check, it)| entry.branches_to(check).any(is_first) && cx.compares(it, |_| true, is_many));
+    withholds || mints_fixed || has_minimum
+}

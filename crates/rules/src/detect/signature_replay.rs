@@ -1,0 +1,206 @@
+//! Signatures that are good for more than their signer meant.
+
+use salve_core::{Class, Lane, Severity};
+use salve_solidity::model::{Type, VariableId};
+
+use super::{Detector, Facts, Hit, Replay, Rule, rule::fixture};
+use crate::analysis::{Change, ContractAnalysis, Effect, Entry, Gate, Step, Taint, Term, TermId, Terms, Write};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&REUSABLE, &NO_DOMAIN, &UNSIGNED], check };
+
+const REUSABLE: Rule = Rule {
+    id: "reusable-signature",
+    class: Class::SignatureReplay,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A signed message can be used more than once.",
+    explanation: "Nothing that the function writes makes the same message fail next time: no signed nonce moves and \
+        no mark is both tested and set. A mark does not count if the caller can pick another, or if it is keyed by \
+        the signature's bytes and `ecrecover` accepts a signature's mirror image.",
+    story: "The holder of one voucher submits it until the contract is empty.",
+    remedy: "Sign a nonce or a serial number, and mark it as used before paying.",
+    fixture: fixture!("signature-replay"),
+};
+
+const NO_DOMAIN: Rule = Rule {
+    id: "signature-without-domain",
+    class: Class::SignatureReplay,
+    lane: Lane::Static,
+    severity: Severity::Medium,
+    summary: "A signed message does not name this contract and this chain.",
+    explanation: "The digest depends on neither, or on only one, directly or through a stored domain separator.",
+    story: "A voucher for one deployment is redeemed on every other that has the same signer.",
+    remedy: "Use an EIP-712 domain, or hash `address(this)` and `block.chainid` into the message.",
+    fixture: fixture!("signature-replay"),
+};
+
+const UNSIGNED: Rule = Rule {
+    id: "unsigned-parameter",
+    class: Class::SignatureReplay,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A signature does not cover who is paid, or how much.",
+    explanation: "A parameter that is not in the digest is the receiver, the token or the amount of a payment. It is \
+        safe if it is bounded by a signed value, or if the caller is the one whom the message names.",
+    story: "Someone copies the signature from a pending transaction and sends it with another amount or receiver.",
+    remedy: "Put every parameter that decides the outcome in the digest.",
+    fixture: fixture!("signature-replay"),
+};
+
+/// A signature that a function checks.
+pub(super) struct Signed<'e, 'm> {
+    cx: &'e ContractAnalysis<'m>,
+    entry: &'e Entry<'m>,
+    pub(super) step: &'e Step<'m>,
+    pub(super) digest: TermId,
+    signature: TermId,
+    signer: TermId,
+}
+
+/// The signature check of a function that builds the digest itself.
+pub(super) fn signed<'e, 'm>(cx: &'e ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<Signed<'e, 'm>> {
+    let terms = &cx.terms;
+    entry.steps.iter().find_map(|step| {
+        let Effect::Recover(signer) = step.effect else { return None };
+        let Term::Signer { digest, signature } = terms[signer] else { return None };
+        let is_built_here = terms.collect(digest, |term| matches!(term, Term::Hash(_))).into_iter().any(|hash| {
+            let is_given_hash = |id| matches!(terms[id], Term::Input(_)) && cx.type_of(id) == Type::FixedBytes(32);
+            let inputs = terms.collect(hash, |term| matches!(term, Term::Input(_) | Term::Env(_)));
+            !inputs.is_empty() && !inputs.into_iter().all(is_given_hash)
+        });
+        (is_built_here && cx.decides(entry, signer)).then_some(Signed { cx, entry, step, digest, signature, signer })
+    })
+}
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for entry in cx.actions().filter(|entry| entry.gate < Gate::Role) {
+        let Some(signed) = signed(cx, entry) else { continue };
+        let function = &entry.function.name;
+        let (rule, missing, message) = match (signed.mark(), signed.unsigned_parameter(), signed.missing_domain()) {
+            (None, ..) => (&REUSABLE, Replay::NotConsumed, format!("`{function}` accepts the same signature again and again")),
+            (Some(mark), ..) if signed.is_malleable(mark) => {
+                (&REUSABLE, Replay::Malleable, format!("`{function}` records a signature's bytes, and its mirror image is valid too"))
+            }
+            (_, Some(parameter), _) => {
+                let name = &cx.model[parameter].name;
+                (&UNSIGNED, Replay::UnsignedParameter(parameter), format!("the signature does not cover `{name}`, so its holder picks it"))
+            }
+            (.., Some(what)) => (&NO_DOMAIN, Replay::NoDomain, format!("the signed message does not name {what}, so it is valid elsewhere too")),
+            _ => continue,
+        };
+        let sibling_mark = cx.actions().filter(|other| !other.is(entry)).find_map(|other| {
+            cx.users_site(other, self::signed(cx, other)?.mark()?.step)
+        });
+        // The check is often shared; the fault is in the function that does not follow it up.
+        let site = entry.route(signed.step).into_iter().find(|site| cx.is_users(site.span));
+        let mut hit = Hit::new(rule, cx, (entry, signed.step), message).facts(Facts::SignatureReplay { missing, sibling_mark });
+        if let (Some(site), Replay::NotConsumed) = (site, missing) {
+            hit = hit.site(site).related_step(cx, (entry, signed.step), "the signature is checked here");
+            hit = sibling_mark.into_iter().fold(hit, |hit, mark| hit.related(mark.span, "a sibling marks its signature as used"));
+        }
+        hits.push(hit);
+    }
+}
+
+impl<'e, 'm> Signed<'e, 'm> {
+    /// Whether the signer fixed every input that a value depends on.
+    fn covers(&self, value: TermId) -> bool {
+        let terms = &self.cx.terms;
+        value == self.signer || self.leaves(value).into_iter().all(|leaf| {
+            terms.mentions(self.digest, leaf) || terms.mentions(self.signature, leaf) || self.is_pinned(leaf)
+        })
+    }
+
+    /// The inputs in a value, down to the fields of a struct.
+    fn leaves(&self, value: TermId) -> Vec<TermId> {
+        let terms = &self.cx.terms;
+        let mut leaves = terms.collect(value, |term| matches!(term, Term::Input(_) | Term::Field(..) | Term::Env(_)));
+        leaves.retain(|&leaf| terms.made_of(leaf, Taint::CHOSEN) && !matches!(self.cx.type_of(leaf), Type::Struct(_)));
+        let is_hashed_whole = |&leaf: &TermId| {
+            let Term::Field(base, _) = terms[leaf] else { return false };
+            terms.parts(self.digest).into_iter().any(|part| matches!(&terms[part], Term::List(items) if items.contains(&base)))
+        };
+        leaves.retain(|leaf| !is_hashed_whole(leaf));
+        leaves
+    }
+
+    /// Whether a check ties an input to the signer or to a signed value.
+    fn is_pinned(&self, input: TermId) -> bool {
+        let terms = &self.cx.terms;
+        let is_signed = |id| terms.made_of(id, Taint::SIGNER) || (id != input && terms.made_of(id, Taint::INPUT) && terms.mentions(self.digest, id));
+        self.entry.requires().any(|(_, it)| self.cx.compares(it, |side| terms.is_made_from(side, input), |side| terms.ingredients(side).into_iter().any(is_signed)))
+    }
+
+    /// The write after which the same message no longer works.
+    fn mark(&self) -> Option<Write<'e, 'm>> {
+        let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
+        entry.writes().filter(|write| terms.indexes(write.place).all(|index| self.covers(index))).find(|&write| {
+            let is_read_by = |value| terms.places(value).into_iter().any(|place| terms.overlap(place, write.place));
+            let is_signed = |value| terms.made_of(value, Taint::INPUT) && self.covers(value);
+            let is_lasting = entry.stored.iter().any(|it| it.0 == write.place) && !cx.is_lock(write.place);
+            let is_refused = || cx.after(&[(write.place, write.value)], false).refutes(entry.requires().map(|it| it.1));
+            // A counter that must equal, or a running total that must stay below, a signed number.
+            let is_counted = || {
+                !matches!(cx.change(write), Change::Debit(_))
+                    && (entry.requires().any(|(_, it)| cx.compares(it, is_read_by, is_signed))
+                        || entry.payments.iter().any(|payment| is_read_by(payment.amount)))
+            };
+            let is_bitmap = matches!(terms[write.value], Term::Math(op, ..) if matches!(op, salve_solidity::model::BinaryOp::BitOr | salve_solidity::model::BinaryOp::BitXor));
+            is_lasting && (is_read_by(self.digest) || is_refused() || is_counted() || is_bitmap)
+        })
+    }
+
+    fn is_malleable(&self, mark: Write<'e, 'm>) -> bool {
+        let terms = &self.cx.terms;
+        let parts: Vec<_> = self.cx.inputs_of(self.signature);
+        let by_signature = terms.indexes(mark.place).any(|index| self.cx.inputs_of(index).iter().any(|it| parts.contains(it) && !self.cx.inputs_of(self.digest).contains(it)));
+        let is_half_order = |id| terms.constant(id).is_some_and(|limit| limit.bit_len() == 255);
+        by_signature && !self.entry.conditions().any(|(_, it)| self.cx.compares(it, |_| true, is_half_order))
+    }
+
+    fn missing_domain(&self) -> Option<&'static str> {
+        let (cx, terms) = (self.cx, &self.cx.terms);
+        let mut values = vec![self.digest];
+        for part in terms.collect(self.digest, |term| matches!(term, Term::Load { .. } | Term::Immutable(_))) {
+            values.extend(cx.initial_values(part));
+            if terms.place_of(part).is_some_and(|place| terms.is_single(place)) && cx.type_of(part) == Type::FixedBytes(32) && cx.initial_values(part).is_empty() {
+                return None;
+            }
+        }
+        let names = |source| values.iter().any(|&value| terms.depends_on(value, source | Taint::OPAQUE | Taint::VIEW));
+        let has_chain_id = cx.model[self.step.site.span.file].at_least(5, 12);
+        match (names(Taint::THIS), names(Taint::CHAIN) || !has_chain_id) {
+            (true, true) => None,
+            (true, false) => Some("this chain"),
+            (false, true) => Some("this contract"),
+            (false, false) => Some("this contract or this chain"),
+        }
+    }
+
+    fn unsigned_parameter(&self) -> Option<VariableId> {
+        let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
+        let is_callers_own = self.covers(Terms::SENDER);
+        let paid = entry.payments.iter().filter(|payment| payment.from != Terms::SENDER).flat_map(|payment| {
+            let token = match payment.asset {
+                crate::analysis::Asset::Token(token) => Some(token),
+                crate::analysis::Asset::Ether => None,
+            };
+            [Some(payment.amount), token, (!is_callers_own).then_some(payment.to)]
+        });
+        let credited = entry.writes().filter_map(|write| match cx.change(write) {
+            Change::Credit(amount) if !cx.takes_payment(entry) => Some(amount),
+            _ => None,
+        });
+        let mut values = paid.flatten().chain(credited).filter(|&value| terms.made_of(value, Taint::INPUT));
+        values.find_map(|value| {
+            let leaf = self.leaves(value).into_iter().find(|&leaf| terms.is_made_from(value, leaf) && !self.covers(leaf))?;
+            cx.inputs_of(leaf).first().copied()
+        })
+    }
+
+    /// Whether it pays its caller, whom the signer did not name.
+    pub(super) fn pays_any_caller(&self) -> bool {
+        let pays = |to| self.entry.payments.iter().any(|payment| payment.is_out() && (payment.to == Terms::SENDER) == to);
+        pays(true) && !pays(false) && !self.covers(Terms::SENDER) && !self.cx.takes_payment(self.entry)
+    }
+}

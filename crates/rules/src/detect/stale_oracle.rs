@@ -1,0 +1,187 @@
+//! Prices that may be old.
+
+use salve_core::{Class, Lane, Severity};
+use salve_solidity::model::{Node, StmtKind, Type, VariableId, VariableKind};
+
+use super::{Detector, Facts, Hit, Rule, rule::fixture};
+use crate::analysis::{
+    ContractAnalysis, Effect, Entry, Gate, Message, Scenario, Site, Step, Taint, Term, TermId, Terms, Value,
+};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&STALE_ANSWER, &STALE_PUSHED], check };
+
+const STALE_ANSWER: Rule = Rule {
+    id: "stale-answer",
+    class: Class::StaleOracle,
+    lane: Lane::Static,
+    severity: Severity::Medium,
+    summary: "A price feed's answer is used however old it is.",
+    explanation: "The rule runs the function's checks on an answer from a year ago and on a fresh one. If they treat \
+        both alike, the age is not checked, whatever the code mentions: `updatedAt != 0`, `answeredInRound` and \
+        `updatedAt <= block.timestamp` all pass a stale answer. Calls that give no time, such as `latestAnswer`, are \
+        reported too. A view beside functions that do check is graded low.",
+    story: "The feed stops during a crash. A trader keeps buying or borrowing at the last price that it gave.",
+    remedy: "Revert if `block.timestamp - updatedAt` is more than the feed's heartbeat.",
+    fixture: fixture!("stale-oracle"),
+};
+
+const STALE_PUSHED: Rule = Rule {
+    id: "stale-stored-price",
+    class: Class::StaleOracle,
+    lane: Lane::Semantic,
+    severity: Severity::Medium,
+    summary: "A reported value is used without the age check that a sibling makes.",
+    explanation: "A role stores a value together with the time. One function refuses that value once it is old, and \
+        this one pays by it without looking.",
+    story: "The reporter goes quiet, and this function keeps trading at the last price.",
+    remedy: "Make the same check here.",
+    fixture: fixture!("stale-oracle"),
+};
+
+const NOW: u64 = 2_000_000_000;
+const YEAR: u64 = 365 * 86_400;
+/// Stands for any configured age.
+const HOUR: u64 = 3600;
+
+/// A call of a feed, with the positions of the price and the time among its results.
+struct Feed {
+    price: Option<usize>,
+    time: Option<usize>,
+}
+
+fn feed(cx: &ContractAnalysis<'_>, call: &Message<'_>) -> Option<Feed> {
+    match call.name {
+        "latestRoundData" => Some(Feed { price: Some(1), time: Some(3) }),
+        "latestAnswer" | "getPriceUnsafe" | "getEmaPriceUnsafe" => Some(Feed { price: None, time: None }),
+        // Any other interface says in its declaration which result is the time of the update.
+        _ => {
+            let returns = &call.declaration.filter(|it| call.is_static && it.returns.len() == 2)?.returns;
+            let is_time = |&variable: &VariableId| {
+                let name = cx.model[variable].name.to_lowercase();
+                ["updated", "timestamp", "publish", "lastupdate"].iter().any(|word| name.contains(word))
+            };
+            let time = returns.iter().position(is_time)?;
+            Some(Feed { price: Some(1 - time), time: Some(time) })
+        }
+    }
+}
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    let mut checked = None;
+    let mut unchecked = Vec::new();
+    for entry in &cx.entries {
+        for (step, call) in entry.calls() {
+            let Some(feed) = feed(cx, call) else { continue };
+            let is_item = |id, position: Option<usize>| position.is_some_and(|it| cx.terms[id] == Term::Item(call.result, it));
+            let is_time = |id| match cx.terms[id] {
+                Term::Field(base, field) => base == call.result && cx.model[field].name.contains("ime"),
+                _ => is_item(id, feed.time),
+            };
+            let is_price = |id| is_item(id, feed.price) || (feed.price.is_none() && id == call.result);
+            let holds = |value, test: &dyn Fn(TermId) -> bool| cx.terms.parts(value).into_iter().any(test);
+            let used = || entry.outputs().chain(entry.result);
+            // An uptime feed's answer is only compared with a constant.
+            let is_compared = entry.conditions().any(|(_, it)| cx.compares(it, |side| holds(side, &is_price), |other| cx.terms.constant(other).is_none()));
+            let is_handed_on = entry.result.is_some_and(|result| cx.terms.ingredients(result).into_iter().any(is_time));
+            match age_check(cx, entry, &is_time) {
+                Some(check) => checked = checked.or(Some(check)),
+                None if is_handed_on || !(is_compared || used().any(|value| holds(value, &is_price))) => {}
+                None => unchecked.push((entry, step, feed.time)),
+            }
+        }
+    }
+    for (entry, step, time) in unchecked {
+        let message = format!("`{}` uses this answer however old it is", entry.function.name);
+        let mut hit = Hit::new(&STALE_ANSWER, cx, (entry, step), message);
+        if let Some((check, _)) = checked {
+            hit = hit.related(check.site.span, "another reading is checked here");
+        }
+        let facts = Facts::StaleOracle {
+            updated_at: time.and_then(|position| variable_at(cx, step.site, position)),
+            sibling_check: checked.map(|(check, _)| check.site),
+            max_age: checked.and_then(|(check, _)| limit_in(cx, check.site)).or_else(|| unused_limit(cx)),
+        };
+        hits.push(hit.facts(facts).low_unless(entry.changes_state() || checked.is_none()));
+    }
+    hits.extend(cx.actions().filter(|entry| entry.gate == Gate::Role).flat_map(|reporter| pushed(cx, reporter)));
+}
+
+/// The check or branch that tells a fresh time from one that is a year old.
+fn age_check<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>, is_time: &dyn Fn(TermId) -> bool) -> Option<(&'e Step<'m>, TermId)> {
+    let terms = &cx.terms;
+    let aged = |age: u64| {
+        Scenario::new(terms, move |id| match terms[id] {
+            _ if is_time(id) => Some(Value::of(NOW - age)),
+            _ if id == Terms::NOW => Some(Value::of(NOW)),
+            Term::Load { stored: None, .. } | Term::Immutable(_) | Term::Returned { .. } => Some(Value::of(HOUR)),
+            Term::Input(_) if !entry.changes_state() => Some(Value::of(HOUR)),
+            _ => None,
+        })
+    };
+    let (mut old, mut fresh) = (aged(YEAR), aged(1));
+    entry.conditions().find(|&(step, condition)| {
+        let mut tests = terms.collect(condition, |term| matches!(term, Term::Lt(..))).into_iter();
+        let tells_apart = tests.any(|test| old.truth(test).zip(fresh.truth(test)).is_some_and(|(old, fresh)| old != fresh));
+        let is_branch = matches!(step.effect, Effect::Test(_));
+        tells_apart && (is_branch || old.truth(condition) == Some(false) || is_optional(cx, condition))
+    })
+}
+
+/// Whether the check is waived by a setting, as in `maxAge == 0 || fresh`.
+fn is_optional(cx: &ContractAnalysis<'_>, condition: TermId) -> bool {
+    !cx.terms.collect(condition, |term| matches!(term, Term::Choice { .. })).is_empty()
+}
+
+fn variable_at(cx: &ContractAnalysis<'_>, call: Site, position: usize) -> Option<VariableId> {
+    let mut found = None;
+    cx.model[call.function].walk_stmts(&mut |stmt| {
+        if let StmtKind::Declare { variables, .. } = &stmt.kind && stmt.span == call.statement {
+            found = variables.get(position).copied().flatten();
+        }
+    });
+    found
+}
+
+fn is_setting(cx: &ContractAnalysis<'_>, variable: VariableId) -> bool {
+    let variable = &cx.model[variable];
+    matches!(variable.kind, VariableKind::State | VariableKind::Constant | VariableKind::Immutable) && matches!(variable.ty, Type::Uint(_))
+}
+
+/// The setting that a check names.
+fn limit_in(cx: &ContractAnalysis<'_>, check: Site) -> Option<VariableId> {
+    let mut found = None;
+    cx.model[check.function].walk(&mut |node| {
+        if let Node::Expr(expr) = node && check.span.contains(expr.span) {
+            found = found.or(expr.as_variable().filter(|&variable| is_setting(cx, variable)));
+        }
+    });
+    found
+}
+
+/// A setting whose name says that it is a greatest age. It only suggests a fix.
+fn unused_limit(cx: &ContractAnalysis<'_>) -> Option<VariableId> {
+    let variables = cx.model.lineage(cx.contract.id).flat_map(|base| base.variables.iter().copied());
+    variables.filter(|&variable| is_setting(cx, variable)).find(|&variable| {
+        let name = cx.model[variable].name.to_lowercase();
+        name.ends_with("age") && name.contains("max") || name.contains("stale") || name.contains("heartbeat")
+    })
+}
+
+fn pushed<'m>(cx: &ContractAnalysis<'m>, reporter: &Entry<'m>) -> Vec<Hit> {
+    let terms = &cx.terms;
+    let stamp = reporter.writes().find(|write| write.value == Terms::NOW);
+    let price = reporter.writes().find(|write| matches!(terms[write.value], Term::Input(_)));
+    let (Some(stamp), Some(price)) = (stamp, price) else { return Vec::new() };
+    let is_stamp = |id| terms.place_of(id).is_some_and(|place| terms.may_overlap(place, stamp.place));
+    let users = || cx.entries.iter().filter(|entry| !entry.is(reporter) && cx.reads(entry, price.place));
+    let refusing = users().find_map(|entry| age_check(cx, entry, &is_stamp).filter(|it| matches!(it.0.effect, Effect::Require(_))));
+    let Some((check, _)) = refusing else { return Vec::new() };
+    let careless = users().filter(|entry| entry.gate < Gate::Role && age_check(cx, entry, &is_stamp).is_none());
+    let hits = careless.filter_map(|entry| {
+        let step = entry.steps.iter().find(|step| step.outputs().into_iter().any(|it| terms.made_of(it, Taint::STORAGE) && terms.reads(it, price.place)))?;
+        let message = format!("`{}` uses `{}` however old it is", entry.function.name, cx.name_of(price.place));
+        let facts = Facts::Inconsistent { sibling: check.site.function, has: check.site };
+        Some(Hit::new(&STALE_PUSHED, cx, (entry, step), message).related(check.site.span, "its age is checked here").facts(facts))
+    });
+    hits.collect()
+}

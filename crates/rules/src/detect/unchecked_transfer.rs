@@ -1,0 +1,59 @@
+//! Token calls whose `false` goes unnoticed.
+
+use salve_core::{Class, Lane, Severity};
+use salve_solidity::model::Type;
+
+use super::{Detector, Facts, Hit, Rule, rule::fixture, unchecked_call};
+use crate::analysis::{ContractAnalysis, Taint};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&UNCHECKED_TRANSFER], check };
+
+const UNCHECKED_TRANSFER: Rule = Rule {
+    id: "unchecked-transfer",
+    class: Class::UncheckedTransfer,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A token's `transfer` or `transferFrom` may return `false`, and nothing looks.",
+    explanation: "The result is dropped or only logged, or the token is called at low level and only the call's own \
+        flag is tested. A pull whose amount is then measured from the balance is safe. A payment out is graded \
+        medium, and an `approve` low.",
+    story: "Some tokens return `false` instead of reverting. A user with no such tokens deposits them, is credited, \
+        and withdraws other people's.",
+    remedy: "Use `SafeERC20`, which also accepts tokens that return nothing.",
+    fixture: fixture!("unchecked-transfer"),
+};
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for trace in cx.traces() {
+        for (step, call) in trace.calls() {
+            let severity = match (call.name, call.args.len()) {
+                ("transferFrom", 3) => Severity::High,
+                ("transfer", 2) => Severity::Medium,
+                ("approve", 2) => Severity::Low,
+                _ => continue,
+            };
+            let returns_flag = match call.declaration {
+                Some(declared) => declared.returns.first().is_some_and(|&it| cx.model[it].ty == Type::Bool),
+                // With its own flag dropped too, a low-level call is the other class's.
+                None => call.success.is_some_and(|success| unchecked_call::is_used(cx, trace, step, success)),
+            };
+            let is_measured = trace.steps[step.index..].iter().any(|later| {
+                let mut values = later.outputs().into_iter().chain(later.condition());
+                values.any(|value| value > call.result && cx.terms.parts(value).into_iter().any(|it| it > call.result && is_reading(cx, it)))
+            });
+            let is_heeded = unchecked_call::is_used(cx, trace, step, call.result)
+                && (call.low_level.is_some() || !unchecked_call::is_swallowed(cx, trace, step, call.result));
+            if !returns_flag || is_heeded || (is_measured && call.name == "transferFrom") {
+                continue;
+            }
+            let site = unchecked_call::dropping_site(cx, trace, step);
+            let message = format!("if the token returns `false`, `{}` goes on as if `{}` had worked", trace.function.name, call.name);
+            let facts = Facts::Unchecked { result: unchecked_call::receiver(cx, site) };
+            hits.push(Hit::new(&UNCHECKED_TRANSFER, cx, (trace, step), message).site(site).severity(severity).facts(facts));
+        }
+    }
+}
+
+fn is_reading(cx: &ContractAnalysis<'_>, id: crate::analysis::TermId) -> bool {
+    matches!(cx.terms[id], crate::analysis::Term::Returned { taint, .. } if taint.meets(Taint::HOLDINGS))
+}

@@ -1,0 +1,103 @@
+//! Foreign code that runs on the contract's own storage.
+
+use salve_core::{Class, Lane, Severity};
+use salve_solidity::model::{FunctionKind, Type, VariableId};
+
+use super::{Detector, Facts, Hit, Rule, intent, rule::fixture, unprotected_upgrade};
+use crate::analysis::{ContractAnalysis, Entry, Gate, Message, Step, Taint, Term, Terms};
+
+pub(super) const DETECTOR: Detector = Detector { rules: &[&CHOSEN_CODE, &CHOSEN_FUNCTION], check };
+
+const CHOSEN_CODE: Rule = Rule {
+    id: "delegatecall-chosen-code",
+    class: Class::UnsafeDelegatecall,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A caller with no role picks the target of a `delegatecall`.",
+    explanation: "The target is a parameter, or comes from storage that such a caller can fill. A role, a signature, \
+        or an allow-list that only a role can change keeps the rule quiet.",
+    story: "The caller passes a contract of their own, which runs with this contract's storage and funds.",
+    remedy: "Check the target against an allow-list, or let only the administrator call.",
+    fixture: fixture!("unsafe-delegatecall"),
+};
+
+const CHOSEN_FUNCTION: Rule = Rule {
+    id: "delegatecall-chosen-function",
+    class: Class::UnsafeDelegatecall,
+    lane: Lane::Static,
+    severity: Severity::Medium,
+    summary: "Any function of a library can be run on storage that the contract also uses.",
+    explanation: "Anyone's calldata is passed by `delegatecall` to a fixed address, by a contract that keeps its own \
+        variables in the first slots. A proxy that keeps its state in hashed slots is not reported. A fixed function \
+        of a library whose address is in such a slot is graded low.",
+    story: "The caller runs the library's setter or initializer, which writes slot 0: here, the owner or the \
+        library's own address.",
+    remedy: "Forward only the selectors that are meant to be public, and keep the contract's state in a namespace.",
+    fixture: fixture!("unsafe-delegatecall"),
+};
+
+fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    for entry in cx.actions().filter(|entry| unprotected_upgrade::upgrade_in(cx, entry).is_none()) {
+        for (step, call) in entry.calls().filter(|(_, call)| call.is_delegate() && call.target != Terms::THIS) {
+            hits.extend(judge(cx, entry, step, call));
+        }
+    }
+}
+
+fn judge<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, call: &Message<'m>) -> Option<Hit> {
+    let terms = &cx.terms;
+    let function = &entry.function.name;
+    let place = terms.place_of(call.target);
+    let is_open = cx.gate_at(entry, step) < Gate::Proof;
+    let facts = || Facts::Delegatecall {
+        target: cx.inputs_of(call.target).first().copied(),
+        allow_list: allow_list(cx),
+        intended: intent::intended(cx, entry),
+    };
+    let is_upgrade = place.is_some_and(|place| unprotected_upgrade::holds_code(cx, place));
+    let is_planted = place.is_some_and(|place| !is_upgrade && is_planted(cx, place));
+    if (terms.made_of(call.target, Taint::CHOSEN) && is_open || is_planted) && !cx.vets(entry, step, call.target) {
+        let message = format!("a caller with no role chooses the code that `{function}` runs on this contract's storage");
+        return Some(Hit::new(&CHOSEN_CODE, cx, (entry, step), message).facts(facts()));
+    }
+    let is_in_first_slots = place.is_some_and(|place| matches!(terms[place], Term::State(_)));
+    let has_plain_state = || cx.model.state_variables(cx.contract.id).any(|variable| variable.ty.is_account());
+    let is_fixed = is_in_first_slots || terms.constant(call.target).is_some() || matches!(terms[call.target], Term::Immutable(_));
+    if !is_open || !is_fixed || !has_plain_state() {
+        return None;
+    }
+    let selector = call.args.first().copied().filter(|&data| call.name.is_empty() && terms.made_of(data, Taint::INPUT));
+    let is_filtered = entry.requires().any(|(_, it)| {
+        terms.parts(it).into_iter().any(|part| terms[part] == Term::Env(salve_solidity::model::Env::MsgSig))
+    });
+    let hit = match selector.filter(|&data| !is_filtered && !cx.vets(entry, step, data)) {
+        Some(_) => {
+            let via = if entry.function.kind == FunctionKind::Fallback { "the fallback function" } else { function };
+            Hit::new(&CHOSEN_FUNCTION, cx, (entry, step), format!("through {via}, anyone can run any function of the target on this contract's storage"))
+        }
+        None if is_in_first_slots => {
+            let message = "the target writes this contract's storage by its own layout, and can overwrite its own address";
+            Hit::new(&CHOSEN_FUNCTION, cx, (entry, step), message).severity(Severity::Low)
+        }
+        None => return None,
+    };
+    Some(hit.facts(facts()))
+}
+
+/// Whether a caller with no role can store a target that nothing has vetted.
+fn is_planted(cx: &ContractAnalysis<'_>, place: crate::analysis::TermId) -> bool {
+    cx.writes_to(place).filter(|(writer, _)| writer.gate < Gate::Proof).any(|(writer, write)| {
+        let value = cx.value_written(write, place);
+        value.is_some_and(|value| cx.terms.made_of(value, Taint::CHOSEN) && !cx.vets(writer, write.step, value))
+    })
+}
+
+/// A table of accounts that a role fills and that is no role itself.
+fn allow_list(cx: &ContractAnalysis<'_>) -> Option<VariableId> {
+    let writes = cx.actions().filter(|entry| entry.gate == Gate::Role).flat_map(|entry| entry.writes());
+    let mut tables = writes.filter(|it| !cx.is_role(it.place) && !cx.is_self_service(it.place));
+    tables.find_map(|write| {
+        let variable = cx.variables(write.place).next()?;
+        matches!(&cx.model[variable].ty, Type::Mapping(key, value) if key.is_account() && **value == Type::Bool).then_some(variable)
+    })
+}
