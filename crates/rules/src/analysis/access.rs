@@ -101,7 +101,9 @@ impl<'m> ContractAnalysis<'m> {
                     terms.indexes(place).any(is_chosen) && !self.anyone_can_fill(place)
                 }
                 Term::Returned { ref operands, taint, .. } => {
-                    taint.meets(Taint::VERDICT) && !taint.meets(Taint::INPUT) && operands.iter().any(|&it| is_chosen(it))
+                    taint.meets(Taint::VERDICT)
+                        && !taint.meets(Taint::INPUT)
+                        && operands.iter().any(|&it| is_chosen(it))
                 }
                 _ => false,
             };

@@ -77,7 +77,15 @@ impl<'m> ContractAnalysis<'m> {
 
     /// With no traces of its own.
     pub(super) fn of(model: &'m Model, contract: &'m Contract, terms: Terms) -> Self {
-        Self { model, contract, terms, entries: Vec::new(), deployment: None, unreached: Vec::new(), roles: Roles::default() }
+        Self {
+            model,
+            contract,
+            terms,
+            entries: Vec::new(),
+            deployment: None,
+            unreached: Vec::new(),
+            roles: Roles::default(),
+        }
     }
 
     /// The entry points that can change state, without initializers.

@@ -2,7 +2,10 @@
 
 use salve_solidity::model::{Function, FunctionId, FunctionKind};
 
-use super::{ContractAnalysis, Entry, LockUse, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value, run::{self, Shared}};
+use super::{
+    ContractAnalysis, Entry, LockUse, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value,
+    run::{self, Shared},
+};
 
 impl<'m> ContractAnalysis<'m> {
     /// The scenario in which these conditions hold.
@@ -24,9 +27,11 @@ impl<'m> ContractAnalysis<'m> {
         let name = move |place| if any_index { terms.key(place) } else { place };
         Scenario::new(terms, move |id| {
             let Term::Load { place, stored: None } = terms[id] else { return None };
-            let value = stored.iter().rev().find_map(|&(whole, value)| self.part_of(name(whole), value, name(place)))?;
+            let value =
+                stored.iter().rev().find_map(|&(whole, value)| self.part_of(name(whole), value, name(place)))?;
             let mut given = Scenario::new(terms, |id| {
-                let is_given = matches!(terms[id], Term::Input(_) | Term::Field(..) | Term::Index(..) | Term::Length(_));
+                let is_given =
+                    matches!(terms[id], Term::Input(_) | Term::Field(..) | Term::Index(..) | Term::Length(_));
                 (is_given || matches!(terms[id], Term::Hash(_)) || id == Terms::VALUE).then_some(Value::NonZero)
             });
             Some(given.value(value))

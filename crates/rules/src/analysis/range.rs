@@ -95,7 +95,8 @@ impl<'a, 'm> Ranges<'a, 'm> {
         let terms = &self.cx.terms;
         let Term::Math(op, a, b) = terms[result] else { return false };
         let is_operand = |id| id == a || id == b;
-        let undoes = |id, inverse| matches!(terms[id], Term::Math(op, x, y) if op == inverse && (x == result || is_operand(y)));
+        let undoes =
+            |id, inverse| matches!(terms[id], Term::Math(op, x, y) if op == inverse && (x == result || is_operand(y)));
         let tests_result = |condition| match op {
             BinaryOp::Mul => self.cx.compares(condition, |id| undoes(id, BinaryOp::Div), is_operand),
             BinaryOp::Add => self.cx.compares(condition, |id| id == result || undoes(id, BinaryOp::Sub), is_operand),
@@ -142,7 +143,9 @@ impl<'a, 'm> Ranges<'a, 'm> {
         cx.writes_to(place).filter(|(entry, _)| entry.gate < Gate::Role).any(|(entry, write)| {
             let is_unlimited = |value| {
                 matches!(terms[value], Term::Input(_))
-                    && !entry.requires().any(|(_, it)| cx.compares(it, |x| terms.mentions(x, value), |y| y != Terms::ZERO))
+                    && !entry
+                        .requires()
+                        .any(|(_, it)| cx.compares(it, |x| terms.mentions(x, value), |y| y != Terms::ZERO))
                     && entry.payments.iter().all(|payment| !terms.mentions(payment.amount, value))
             };
             (is_tiny && cx.change(write).is_credit()) || cx.value_written(write, place).is_some_and(is_unlimited)

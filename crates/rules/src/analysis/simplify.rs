@@ -155,7 +155,9 @@ impl Terms {
         let (then, otherwise) = (decided(then, true), decided(otherwise, false));
         // A trusted forwarder appends the real sender to the calldata.
         let forwarded = |a, b| a == Self::SENDER && self.made_of(b, Taint::CALLDATA);
-        match (&self[then], &self[otherwise]) {
+        let are_compared = |id| self[id] == Term::Eq(then, otherwise) || self[id] == Term::Eq(otherwise, then);
+        match self[condition] {
+            Term::Not(same) if are_compared(same) => then,
             _ if then == otherwise || condition == Self::ONE => then,
             _ if condition == Self::ZERO => otherwise,
             _ if forwarded(then, otherwise) || forwarded(otherwise, then) => Self::SENDER,

@@ -32,28 +32,48 @@ pub enum Term {
     /// Stands for every index in a key.
     AnyIndex,
     /// What a place holds; `stored` is what this transaction put there, if it did.
-    Load { place: TermId, stored: Option<TermId> },
+    Load {
+        place: TermId,
+        stored: Option<TermId>,
+    },
     Not(TermId),
     And(TermId, TermId),
     Eq(TermId, TermId),
     Lt(TermId, TermId),
     Math(BinaryOp, TermId, TermId),
-    Choice { condition: TermId, then: TermId, otherwise: TermId },
+    Choice {
+        condition: TermId,
+        then: TermId,
+        otherwise: TermId,
+    },
     /// A tuple, an array or encoded data.
     List(Operands),
     Record(Vec<(VariableId, TermId)>),
     Hash(TermId),
     /// The account that signed `digest`.
-    Signer { digest: TermId, signature: TermId },
+    Signer {
+        digest: TermId,
+        signature: TermId,
+    },
     /// What a call returned. The operands are its target and its arguments.
-    Returned { id: u32, operands: Operands, taint: Taint },
+    Returned {
+        id: u32,
+        operands: Operands,
+        taint: Taint,
+    },
     /// One of several values that a call returned.
     Item(TermId, usize),
     /// Any other pure operation, by name.
     Apply(&'static str, Operands),
     /// A local at the start of some iteration of a loop.
-    Carried { id: u32, initial: TermId },
-    Unknown { id: u32, taint: Taint },
+    Carried {
+        id: u32,
+        initial: TermId,
+    },
+    Unknown {
+        id: u32,
+        taint: Taint,
+    },
 }
 
 impl Term {

@@ -67,7 +67,10 @@ pub struct Step<'m> {
 #[derive(Debug)]
 pub enum Effect<'m> {
     /// A `push` writes the element and the length; `delete` writes zero.
-    Write { place: TermId, value: TermId },
+    Write {
+        place: TermId,
+        value: TermId,
+    },
     Call(Box<Message<'m>>),
     /// The call reverts unless this holds.
     Require(TermId),
@@ -77,7 +80,11 @@ pub enum Effect<'m> {
     Loop(usize),
     Math(Operation<'m>),
     /// An integer conversion that can lose bits or the sign.
-    Narrow { value: TermId, from: &'m Type, to: &'m Type },
+    Narrow {
+        value: TermId,
+        from: &'m Type,
+        to: &'m Type,
+    },
     /// A read of the block or the transaction.
     Observe(TermId),
     /// The recovery of a signer; the term is a `Signer`.

@@ -34,7 +34,8 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             {
                 hits.extend(cx.writes_to(place).find_map(|(writer, write)| {
                     let named = cx.value_written(write, place).filter(|&it| cx.terms.made_of(it, Taint::INPUT))?;
-                    let hit = lacks_consent(cx, writer, write.step, named).then(|| report(cx, writer, write.step, named))??;
+                    let hit = lacks_consent(cx, writer, write.step, named)
+                        .then(|| report(cx, writer, write.step, named))??;
                     Some(hit.related_step(cx, (entry, step), "the stored account is charged here"))
                 }));
             }
@@ -45,7 +46,8 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 fn report<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, payer: TermId) -> Option<Hit> {
     let from = *cx.inputs_of(payer).first()?;
     let (function, name) = (&entry.function.name, &cx.model[from].name);
-    let message = format!("the caller of `{function}` picks `{name}`, and so spends any account's approval of this contract");
+    let message =
+        format!("the caller of `{function}` picks `{name}`, and so spends any account's approval of this contract");
     Some(Hit::new(&ARBITRARY_FROM, cx, (entry, step), message).facts(Facts::ArbitraryFrom { from }))
 }
 
@@ -66,7 +68,8 @@ fn lacks_consent<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'
         fails.then_some(Value::ZERO)
     });
     let is_signed = entry.conditions().any(|(_, it)| terms.depends_on(it, Taint::SIGNER) && terms.mentions(it, payer));
-    let is_picked_token = entry.payments.iter().any(|it| it.step == step.index && it.to == Terms::THIS) && is_flash_repayment(entry, step, payer);
+    let is_picked_token = entry.payments.iter().any(|it| it.step == step.index && it.to == Terms::THIS)
+        && is_flash_repayment(entry, step, payer);
     cx.gate_at(entry, step) < Gate::Proof && !is_signed && !is_picked_token && !victim.refutes(entry.needed_for(step))
 }
 
@@ -78,14 +81,21 @@ fn is_flash_repayment<'m>(entry: &Entry<'m>, step: &Step<'m>, payer: TermId) -> 
 /// Whether accounts get into a table only by their own call, or by a role's.
 fn is_opt_in(cx: &ContractAnalysis<'_>, place: TermId) -> bool {
     cx.writes_to(place).all(|(writer, write)| {
-        writer.gate > Gate::Open || cx.terms.indexed_by(write.place, Taint::CALLER) || cx.change(write) != crate::analysis::Change::Set || cx.reads(writer, place)
+        writer.gate > Gate::Open
+            || cx.terms.indexed_by(write.place, Taint::CALLER)
+            || cx.change(write) != crate::analysis::Change::Set
+            || cx.reads(writer, place)
     })
 }
 
 fn is_permitted<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Payment) -> bool {
-    let permits = entry.calls().any(|(_, call)| call.name == "permit" && !call.in_try && call.args.first() == Some(&payment.from));
+    let permits = entry
+        .calls()
+        .any(|(_, call)| call.name == "permit" && !call.in_try && call.args.first() == Some(&payment.from));
     let mut credits = entry.writes().filter(|&write| cx.change(write).is_credit() && !cx.terms.is_single(write.place));
-    permits && payment.to == Terms::THIS && credits.all(|write| cx.terms.indexes(write.place).any(|it| it == payment.from))
+    permits
+        && payment.to == Terms::THIS
+        && credits.all(|write| cx.terms.indexes(write.place).any(|it| it == payment.from))
 }
 
 /// Whether the stored account has a step of its own, by which it accepts the record.

@@ -57,7 +57,9 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions() {
         for step in entry.steps.iter().filter(|step| cx.is_users(step.site.span)) {
             let hit = match &step.effect {
-                Effect::Math(operation) => wrap(cx, entry, step, operation).or_else(|| division_first(cx, entry, step, operation)),
+                Effect::Math(operation) => {
+                    wrap(cx, entry, step, operation).or_else(|| division_first(cx, entry, step, operation))
+                }
                 &Effect::Narrow { value, from, to } => truncation(cx, entry, step, value, [from, to]),
                 _ => None,
             };
@@ -73,7 +75,10 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 
 fn wrap<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, operation: &Operation<'m>) -> Option<Hit> {
     let &Operation { op, left, right, result, checked, expr } = operation;
-    if checked || !matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul) || !matches!(expr.ty, Type::Uint(_) | Type::Int(_)) {
+    if checked
+        || !matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)
+        || !matches!(expr.ty, Type::Uint(_) | Type::Int(_))
+    {
         return None;
     }
     let terms = &cx.terms;
@@ -90,32 +95,47 @@ fn wrap<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, opera
     }
     let is_old = !cx.model[step.site.span.file].checked_arithmetic;
     let is_conserved = is_conserved(cx, entry, &ranges, operation);
-    let is_small_step = op == BinaryOp::Add && is_old && terms.made_of(result, Taint::STORAGE) && !terms.made_of(result, Taint::INPUT);
+    let is_small_step =
+        op == BinaryOp::Add && is_old && terms.made_of(result, Taint::STORAGE) && !terms.made_of(result, Taint::INPUT);
     if (is_conserved && !is_old) || is_small_step {
         return None;
     }
     let what = if kind == Wrap::Underflow { "go below zero and wrap" } else { "overflow" };
     let hit = Hit::new(&WRAP, cx, (entry, step), format!("a caller of `{}` can make this {what}", entry.function.name));
     let is_stored_value = !terms.made_of(result, Taint::INPUT) && op != BinaryOp::Sub && is_old;
-    let is_serious = !is_conserved && !is_stored_value && cx.decides(entry, result) && cx.gate_at(entry, step) < Gate::Role;
+    let is_serious =
+        !is_conserved && !is_stored_value && cx.decides(entry, result) && cx.gate_at(entry, step) < Gate::Role;
     Some(hit.facts(Facts::Arithmetic(kind)).low_unless(is_serious))
 }
 
 /// Whether the caller has a say in a difference: they name the amount, or it comes out of a balance of their own.
-fn can_go_negative<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, operation: &Operation<'m>) -> bool {
+fn can_go_negative<'m>(
+    cx: &ContractAnalysis<'m>,
+    entry: &Entry<'m>,
+    step: &Step<'m>,
+    operation: &Operation<'m>,
+) -> bool {
     let terms = &cx.terms;
     let &Operation { left, right, expr, .. } = operation;
     let is_own = terms.place_of(left).is_some_and(|place| terms.indexes(place).any(|index| index == Terms::SENDER));
     let is_count = right == Terms::ONE && (!is_own || cx.gate_at(entry, step) > Gate::Open);
-    let is_change = left == Terms::VALUE || (matches!(terms[left], Term::Input(_)) && terms.made_of(right, Taint::STORAGE));
+    let is_change =
+        left == Terms::VALUE || (matches!(terms[left], Term::Input(_)) && terms.made_of(right, Taint::STORAGE));
     let is_recorded = terms.place_of(right).is_some_and(|place| !terms.is_single(place));
     let is_named = terms.made_of(right, Taint::INPUT) && !matches!(terms[right], Term::Length(_));
     let is_remaining_time = right == Terms::NOW && terms.made_of(left, Taint::STORAGE | Taint::IMMUTABLE);
-    matches!(expr.ty, Type::Uint(_)) && !is_count && (is_named || is_change || is_remaining_time || (is_own && !is_recorded))
+    matches!(expr.ty, Type::Uint(_))
+        && !is_count
+        && (is_named || is_change || is_remaining_time || (is_own && !is_recorded))
 }
 
 /// Whether the amount is covered elsewhere in the call: by a balance that it leaves, or by a total that it enters.
-fn is_conserved<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, ranges: &Ranges<'_, 'm>, operation: &Operation<'m>) -> bool {
+fn is_conserved<'m>(
+    cx: &ContractAnalysis<'m>,
+    entry: &Entry<'m>,
+    ranges: &Ranges<'_, 'm>,
+    operation: &Operation<'m>,
+) -> bool {
     let terms = &cx.terms;
     let Some(place) = terms.place_of(operation.left).filter(|_| operation.op != BinaryOp::Mul) else { return false };
     let amount = operation.right;
@@ -133,13 +153,23 @@ fn is_conserved<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, ranges: &Range
     })
 }
 
-fn truncation<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, value: TermId, [from, to]: [&Type; 2]) -> Option<Hit> {
+fn truncation<'m>(
+    cx: &ContractAnalysis<'m>,
+    entry: &Entry<'m>,
+    step: &Step<'m>,
+    value: TermId,
+    [from, to]: [&Type; 2],
+) -> Option<Hit> {
     let terms = &cx.terms;
     let ranges = Ranges::at(cx, entry, step);
-    let is_tested = |test: &dyn Fn(TermId) -> bool| entry.conditions().any(|(_, it)| cx.compares(it, |side| side == value, test));
+    let is_tested =
+        |test: &dyn Fn(TermId) -> bool| entry.conditions().any(|(_, it)| cx.compares(it, |side| side == value, test));
     let is_round_trip = is_tested(&|other| matches!(terms[other], Term::Apply("narrowed", _)));
     let is_bits = terms.made_of(value, Taint::HASH | Taint::ENTROPY | Taint::CALLDATA)
-        || terms.ingredients(value).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Shr | BinaryOp::Shl, ..)));
+        || terms
+            .ingredients(value)
+            .into_iter()
+            .any(|it| matches!(terms[it], Term::Math(BinaryOp::Shr | BinaryOp::Shl, ..)));
     let changes_sign = matches!((from, to), (Type::Int(_), Type::Uint(_)));
     let loses = if changes_sign {
         matches!(terms[value], Term::Input(_)) && !is_tested(&|_| true)
@@ -149,30 +179,51 @@ fn truncation<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>,
     if !loses || is_round_trip || is_bits || !cx.decides(entry, value) {
         return None;
     }
-    let is_paid_in_full = entry.payments.iter().any(|payment| payment.amount == value) || terms.made_of(value, Taint::VALUE);
-    let is_serious = (is_paid_in_full || cx.gate_at(entry, step) < Gate::Role) && (changes_sign || !is_tested(&|it| it == Terms::ZERO) || !matches!(to, Type::Int(_)));
-    let message = format!("a value that does not fit in `{}` is changed here, and nothing reverts", cx.model.type_name(to));
-    Some(Hit::new(&TRUNCATION, cx, (entry, step), message).facts(Facts::Arithmetic(Wrap::Truncation)).low_unless(is_serious))
+    let is_paid_in_full =
+        entry.payments.iter().any(|payment| payment.amount == value) || terms.made_of(value, Taint::VALUE);
+    let is_serious = (is_paid_in_full || cx.gate_at(entry, step) < Gate::Role)
+        && (changes_sign || !is_tested(&|it| it == Terms::ZERO) || !matches!(to, Type::Int(_)));
+    let message =
+        format!("a value that does not fit in `{}` is changed here, and nothing reverts", cx.model.type_name(to));
+    Some(
+        Hit::new(&TRUNCATION, cx, (entry, step), message)
+            .facts(Facts::Arithmetic(Wrap::Truncation))
+            .low_unless(is_serious),
+    )
 }
 
-fn division_first<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, product: &Operation<'m>) -> Option<Hit> {
+fn division_first<'m>(
+    cx: &ContractAnalysis<'m>,
+    entry: &Entry<'m>,
+    step: &Step<'m>,
+    product: &Operation<'m>,
+) -> Option<Hit> {
     let terms = &cx.terms;
-    let (above, below, factor) = [(product.left, product.right), (product.right, product.left)].into_iter().find_map(|(quotient, factor)| {
-        match terms[quotient] {
-            Term::Math(BinaryOp::Div, above, below) if product.op == BinaryOp::Mul => Some((above, below, factor)),
-            _ => None,
-        }
-    })?;
+    let (above, below, factor) =
+        [(product.left, product.right), (product.right, product.left)].into_iter().find_map(|(quotient, factor)| {
+            match terms[quotient] {
+                Term::Math(BinaryOp::Div, above, below) if product.op == BinaryOp::Mul => Some((above, below, factor)),
+                _ => None,
+            }
+        })?;
     let is_fraction = Ranges::at(cx, entry, step).is_at_most(above, below) || is_total_of(cx, below, above);
     let is_scaled = matches!(terms[above], Term::Math(BinaryOp::Mul, ..)) || terms.constant(above).is_some();
     let is_coarse = terms.constant(below).is_none_or(|divisor| divisor >= U256::from(100));
     let is_meant = factor == below || is_scaled || !is_coarse || terms.made_of(above, Taint::CLOCK | Taint::HASH);
-    if (is_meant && !is_fraction) || is_scaled || !entry.outputs().any(|value| terms.is_made_from(value, product.result)) {
+    if (is_meant && !is_fraction)
+        || is_scaled
+        || !entry.outputs().any(|value| terms.is_made_from(value, product.result))
+    {
         return None;
     }
     let is_one_expression = matches!(&product.expr.kind, ExprKind::Binary { left, right, .. }
         if [left, right].iter().any(|it| matches!(it.kind, ExprKind::Binary { op: BinaryOp::Div, .. })));
-    let hit = Hit::new(&DIVISION_FIRST, cx, (entry, step), "the remainder of the division is lost before this multiplication");
+    let hit = Hit::new(
+        &DIVISION_FIRST,
+        cx,
+        (entry, step),
+        "the remainder of the division is lost before this multiplication",
+    );
     let is_modern = cx.model[step.site.span.file].checked_arithmetic;
     Some(hit.facts(Facts::Arithmetic(Wrap::DivisionFirst)).low_unless(is_fraction || (is_one_expression && is_modern)))
 }
@@ -180,7 +231,8 @@ fn division_first<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<
 /// Whether one value is a total, and the other an account's part of it.
 fn is_total_of(cx: &ContractAnalysis<'_>, total: TermId, part: TermId) -> bool {
     let (Some(total), Some(part)) = (cx.terms.place_of(total), cx.terms.place_of(part)) else { return false };
-    let mut credits = cx.writes_to(total).filter(|(_, write)| cx.terms.is_single(write.place) && !cx.terms.is_single(part));
+    let mut credits =
+        cx.writes_to(total).filter(|(_, write)| cx.terms.is_single(write.place) && !cx.terms.is_single(part));
     credits.any(|(entry, write)| {
         let change = cx.change(write);
         change.is_credit() && entry.writes().any(|it| cx.terms.may_overlap(it.place, part) && cx.change(it) == change)

@@ -55,9 +55,14 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             hits.extend(judge(cx, trace, draw, seed));
         }
         for (step, source) in observed(trace).filter(|it| cx.terms.made_of(it.1, Taint::ENTROPY)) {
-            let is_hash_or_randao = !matches!(cx.terms[source], Term::Env(env) if env != salve_solidity::model::Env::PrevRandao);
+            let is_hash_or_randao =
+                !matches!(cx.terms[source], Term::Env(env) if env != salve_solidity::model::Env::PrevRandao);
             let is_kept = trace.outputs().chain(trace.result).any(|value| cx.terms.is_made_from(value, source));
-            if is_hash_or_randao && is_kept && !draws.iter().any(|draw| cx.terms.mentions(draw.1, source)) && trace.function.is_entry() {
+            if is_hash_or_randao
+                && is_kept
+                && !draws.iter().any(|draw| cx.terms.mentions(draw.1, source))
+                && trace.function.is_entry()
+            {
                 let message = "the block's producer knows this value first, and everyone can read it afterwards";
                 hits.push(Hit::new(&BLOCK_ENTROPY, cx, (trace, step), message).site(step.site));
             }
@@ -76,7 +81,8 @@ fn observed<'t, 'm>(trace: &'t Trace<'m>) -> impl Iterator<Item = (&'t Step<'m>,
 fn stored_seeds<'a, 'm>(cx: &'a ContractAnalysis<'m>, seed: TermId) -> Vec<(&'a Trace<'m>, &'a Step<'m>, TermId)> {
     let terms = &cx.terms;
     let places: Vec<_> = terms.ingredients(seed).into_iter().filter_map(|part| terms.place_of(part)).collect();
-    let writes = cx.traces().filter(|_| !places.is_empty()).flat_map(|trace| trace.writes().map(move |write| (trace, write)));
+    let writes =
+        cx.traces().filter(|_| !places.is_empty()).flat_map(|trace| trace.writes().map(move |write| (trace, write)));
     let stored = writes.filter_map(|(trace, write)| {
         let value = places.iter().find_map(|&place| cx.value_written(write, place))?;
         terms.made_of(value, BLOCK_DATA).then_some((trace, write.step, value))
@@ -93,24 +99,40 @@ fn is_noise(cx: &ContractAnalysis<'_>, value: TermId) -> bool {
 /// Each step that turns a seed into an outcome, with that seed.
 pub(super) fn draws<'t, 'm>(cx: &ContractAnalysis<'m>, trace: &'t Trace<'m>) -> Vec<(&'t Step<'m>, TermId)> {
     let terms = &cx.terms;
-    let is_seed = |value| is_noise(cx, value) || (terms.made_of(value, Taint::STORAGE) && stored_seeds(cx, value).iter().any(|it| is_noise(cx, it.2)));
+    let is_seed = |value| {
+        is_noise(cx, value)
+            || (terms.made_of(value, Taint::STORAGE) && stored_seeds(cx, value).iter().any(|it| is_noise(cx, it.2)))
+    };
     let mut draws: Vec<(&Step<'m>, TermId)> = Vec::new();
     for step in &trace.steps {
         let seed = match step.effect {
             Effect::Math(ref it) if it.op == BinaryOp::Rem => {
-                let is_used = trace.result.is_some_and(|result| terms.mentions(result, it.result)) || cx.decides(trace, it.result);
-                let is_public = terms.made_of(it.left, Taint::HASH) && terms.made_of(it.left, Taint::CALLER) && !terms.made_of(it.left, Taint::INPUT);
-                (is_used && (is_seed(it.left) || is_public || is_clock_draw(cx, trace, it.left, it.result))).then_some(it.left)
+                let is_used = trace.result.is_some_and(|result| terms.mentions(result, it.result))
+                    || cx.decides(trace, it.result);
+                let is_public = terms.made_of(it.left, Taint::HASH)
+                    && terms.made_of(it.left, Taint::CALLER)
+                    && !terms.made_of(it.left, Taint::INPUT);
+                (is_used && (is_seed(it.left) || is_public || is_clock_draw(cx, trace, it.left, it.result)))
+                    .then_some(it.left)
             }
-            Effect::Require(condition) | Effect::Test(condition) => cx.comparisons(condition).into_iter().find_map(|(a, b)| {
-                let is_guess = |seed, guess| {
-                    let is_whole = !terms.ingredients(seed).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Rem, ..)));
-                    let is_masked = matches!(terms[seed], Term::Math(..));
-                    let is_commitment = terms.made_of(seed, Taint::INPUT) && terms.made_of(guess, Taint::STORAGE);
-                    (guess != Terms::ZERO || is_masked) && is_whole && !is_commitment && !terms.made_of(guess, Taint::SIGNER) && is_seed(seed)
-                };
-                if is_guess(a, b) { Some(a) } else { is_guess(b, a).then_some(b) }
-            }),
+            Effect::Require(condition) | Effect::Test(condition) => {
+                cx.comparisons(condition).into_iter().find_map(|(a, b)| {
+                    let is_guess = |seed, guess| {
+                        let is_whole = !terms
+                            .ingredients(seed)
+                            .into_iter()
+                            .any(|it| matches!(terms[it], Term::Math(BinaryOp::Rem, ..)));
+                        let is_masked = matches!(terms[seed], Term::Math(..));
+                        let is_commitment = terms.made_of(seed, Taint::INPUT) && terms.made_of(guess, Taint::STORAGE);
+                        (guess != Terms::ZERO || is_masked)
+                            && is_whole
+                            && !is_commitment
+                            && !terms.made_of(guess, Taint::SIGNER)
+                            && is_seed(seed)
+                    };
+                    if is_guess(a, b) { Some(a) } else { is_guess(b, a).then_some(b) }
+                })
+            }
             _ => None,
         };
         draws.extend(seed.filter(|&seed| draws.iter().all(|it| it.1 != seed)).map(|seed| (step, seed)));
@@ -121,8 +143,18 @@ pub(super) fn draws<'t, 'm>(cx: &ContractAnalysis<'m>, trace: &'t Trace<'m>) -> 
 /// A remainder of the bare clock that is tested for one value or picks an entry, as opposed to a time of day.
 fn is_clock_draw<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, clock: TermId, remainder: TermId) -> bool {
     let terms = &cx.terms;
-    let is_elapsed = terms.ingredients(clock).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Sub | BinaryOp::Div, ..)));
-    let is_tested = || trace.conditions().any(|(_, it)| terms.parts(it).into_iter().any(|it| matches!(terms[it], Term::Eq(a, b) if a == remainder || b == remainder)));
+    let is_elapsed = terms
+        .ingredients(clock)
+        .into_iter()
+        .any(|it| matches!(terms[it], Term::Math(BinaryOp::Sub | BinaryOp::Div, ..)));
+    let is_tested = || {
+        trace.conditions().any(|(_, it)| {
+            terms
+                .parts(it)
+                .into_iter()
+                .any(|it| matches!(terms[it], Term::Eq(a, b) if a == remainder || b == remainder))
+        })
+    };
     let picks = || trace.reads.iter().any(|read| terms.indexes(read.1).any(|index| index == remainder));
     terms.made_of(clock, Taint::CLOCK) && !is_elapsed && (is_tested() || picks())
 }
@@ -130,23 +162,58 @@ fn is_clock_draw<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, clock: TermId
 fn judge<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, draw: &Step<'m>, seed: TermId) -> Vec<Hit> {
     let terms = &cx.terms;
     let stored = stored_seeds(cx, seed);
-    let is_revealed = |input| trace.requires().any(|(_, it)| cx.compares(it, |side| terms.made_of(side, Taint::HASH) && terms.is_made_from(side, input), |side| terms.made_of(side, Taint::STORAGE | Taint::IMMUTABLE)));
+    let is_revealed = |input| {
+        trace.requires().any(|(_, it)| {
+            cx.compares(
+                it,
+                |side| terms.made_of(side, Taint::HASH) && terms.is_made_from(side, input),
+                |side| terms.made_of(side, Taint::STORAGE | Taint::IMMUTABLE),
+            )
+        })
+    };
     let inputs = terms.ingredients(seed).into_iter().filter(|&part| matches!(terms[part], Term::Input(_)));
-    let is_oracles = terms.made_of(seed, Taint::INPUT) && cx.gate_of(&trace.known_at_exit().collect::<Vec<_>>()) == crate::analysis::Gate::Role && trace.function.is_entry();
+    let is_oracles = terms.made_of(seed, Taint::INPUT)
+        && cx.gate_of(&trace.known_at_exit().collect::<Vec<_>>()) == crate::analysis::Gate::Role
+        && trace.function.is_entry();
     if terms.made_of(seed, Taint::RESULT | Taint::SIGNER) || is_oracles || inputs.into_iter().any(is_revealed) {
         return Vec::new();
     }
     let is_fixed_block = |source| matches!(&terms[source], Term::Apply("blockhash", block) if block.iter().all(|&it| terms.made_of(it, Taint::STORAGE | Taint::IMMUTABLE) && !terms.made_of(it, Taint::CLOCK)));
-    let mut sources: Vec<_> = observed(trace).filter(|(step, source)| step.index < draw.index && terms.made_of(*source, BLOCK_DATA) && terms.mentions(seed, *source)).collect();
+    let mut sources: Vec<_> = observed(trace)
+        .filter(|(step, source)| {
+            step.index < draw.index && terms.made_of(*source, BLOCK_DATA) && terms.mentions(seed, *source)
+        })
+        .collect();
     // The clock may be read for other ends too; the reads that count are the last before the draw.
-    sources.retain(|&(step, source)| !terms.made_of(source, Taint::CLOCK) || !trace.conditions().any(|(check, _)| check.index < draw.index && check.site.statement == step.site.statement));
-    if let Some(&(step, hash)) = sources.iter().find(|it| is_fixed_block(it.1)) && sources.iter().all(|it| is_fixed_block(it.1)) {
-        let is_window = |id| terms.ingredients(id).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Add | BinaryOp::Sub, ..)) || terms.constant(it).is_some_and(|it| it.bit_len() > 6));
+    sources.retain(|&(step, source)| {
+        !terms.made_of(source, Taint::CLOCK)
+            || !trace
+                .conditions()
+                .any(|(check, _)| check.index < draw.index && check.site.statement == step.site.statement)
+    });
+    if let Some(&(step, hash)) = sources.iter().find(|it| is_fixed_block(it.1))
+        && sources.iter().all(|it| is_fixed_block(it.1))
+    {
+        let is_window = |id| {
+            terms.ingredients(id).into_iter().any(|it| {
+                matches!(terms[it], Term::Math(BinaryOp::Add | BinaryOp::Sub, ..))
+                    || terms.constant(it).is_some_and(|it| it.bit_len() > 6)
+            })
+        };
         let is_fresh = trace.conditions().any(|(_, it)| {
-            cx.compares(it, |side| side == hash, |other| other == Terms::ZERO) || (terms.depends_on(it, Taint::BLOCK_NUMBER) && is_window(it))
+            cx.compares(it, |side| side == hash, |other| other == Terms::ZERO)
+                || (terms.depends_on(it, Taint::BLOCK_NUMBER) && is_window(it))
         });
-        let hit = Hit::new(&EXPIRING_HASH, cx, (trace, step), "256 blocks later this hash is zero, and the outcome is known").site(step.site);
-        let note = Hit::new(&BLOCK_ENTROPY, cx, (trace, step), "the producer of that block can withhold it to change the outcome").site(step.site);
+        let hit =
+            Hit::new(&EXPIRING_HASH, cx, (trace, step), "256 blocks later this hash is zero, and the outcome is known")
+                .site(step.site);
+        let note = Hit::new(
+            &BLOCK_ENTROPY,
+            cx,
+            (trace, step),
+            "the producer of that block can withhold it to change the outcome",
+        )
+        .site(step.site);
         return vec![if is_fresh { note } else { hit }];
     }
     if stored.iter().any(|it| terms.ingredients(it.2).into_iter().any(is_fixed_block)) {

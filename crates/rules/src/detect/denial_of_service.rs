@@ -4,7 +4,9 @@ use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::{LowLevel, Type};
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture};
-use crate::analysis::{Asset, Change, ContractAnalysis, Effect, Entry, Gate, Payment, Step, Taint, Term, TermId, Terms};
+use crate::analysis::{
+    Asset, Change, ContractAnalysis, Effect, Entry, Gate, Payment, Step, Taint, Term, TermId, Terms,
+};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&BLOCKING_PAYMENT, &UNBOUNDED_LOOP, &EXACT_BALANCE], check };
 
@@ -66,13 +68,22 @@ fn blocking<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Payment)
     let call = step.as_call().filter(|_| payment.asset == Asset::Ether)?;
     let place = terms.place_of(payment.to).filter(|_| !terms.made_of(payment.to, Taint::CALLER))?;
     let must_succeed = match call.success {
-        Some(success) => entry.requires().any(|(check, it)| terms.mentions(it, success) && entry.accompanies(check, step)),
+        Some(success) => {
+            entry.requires().any(|(check, it)| terms.mentions(it, success) && entry.accompanies(check, step))
+        }
         None => call.low_level == Some(LowLevel::Transfer) || call.low_level.is_none(),
     };
-    let is_listed = step.in_loop.is_some() && terms.depends_on(place, Taint::CARRIED) && !terms.indexed_by(place, Taint::INPUT);
+    let is_listed =
+        step.in_loop.is_some() && terms.depends_on(place, Taint::CARRIED) && !terms.indexed_by(place, Taint::INPUT);
     let is_replaced = entry.gate < Gate::Role
-        && entry.writes().any(|write| terms.overlap(write.place, place) && cx.value_written(write, place).is_some_and(|it| terms.made_of(it, Taint::CHOSEN)));
-    let is_caller = entry.needed_for(step).into_iter().any(|it| matches!(terms[it], Term::Eq(Terms::SENDER, other) if other == payment.to));
+        && entry.writes().any(|write| {
+            terms.overlap(write.place, place)
+                && cx.value_written(write, place).is_some_and(|it| terms.made_of(it, Taint::CHOSEN))
+        });
+    let is_caller = entry
+        .needed_for(step)
+        .into_iter()
+        .any(|it| matches!(terms[it], Term::Eq(Terms::SENDER, other) if other == payment.to));
     if !must_succeed || is_caller || !(is_listed || is_replaced) {
         return None;
     }
@@ -84,7 +95,10 @@ fn blocking<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Payment)
     };
     let whole_loop = step.in_loop.map(|index| entry.loops[index].span);
     // A helper that sends ether is not at fault; the function that depends on it is.
-    let site = entry.route(step).into_iter().rfind(|site| whole_loop.map_or(site.function == entry.function.id, |it| it.contains(site.span)));
+    let site = entry
+        .route(step)
+        .into_iter()
+        .rfind(|site| whole_loop.map_or(site.function == entry.function.id, |it| it.contains(site.span)));
     let hit = Hit::new(&BLOCKING_PAYMENT, cx, (entry, step), message).facts(Facts::BlockingPayment { whole_loop });
     let hit = if let Some(site) = site { hit.site(site) } else { hit };
     Some(hit.severity(if cx.users_choose(place) { Severity::High } else { Severity::Medium }))
@@ -95,8 +109,15 @@ fn growers<'a, 'm>(cx: &'a ContractAnalysis<'m>, count: TermId) -> Vec<&'a Entry
     let terms = &cx.terms;
     let is_callers_own = terms.indexed_by(count, Taint::CALLER);
     let grows = cx.writes_to(count).filter(|&(entry, write)| {
-        let is_count = |id| terms.ingredients(id).into_iter().any(|it| terms.place_of(it).is_some_and(|it| terms.key(it) == terms.key(count)));
-        let is_capped = entry.requires().any(|(_, it)| cx.compares(it, is_count, |limit| limit != Terms::ZERO && !terms.made_of(limit, Taint::INPUT)));
+        let is_count = |id| {
+            terms
+                .ingredients(id)
+                .into_iter()
+                .any(|it| terms.place_of(it).is_some_and(|it| terms.key(it) == terms.key(count)))
+        };
+        let is_capped = entry.requires().any(|(_, it)| {
+            cx.compares(it, is_count, |limit| limit != Terms::ZERO && !terms.made_of(limit, Taint::INPUT))
+        });
         let is_for_another = !terms.indexed_by(write.place, Taint::CALLER);
         terms.key(write.place) == terms.key(count)
             && cx.change(write) == Change::Credit(Terms::ONE)
@@ -110,8 +131,10 @@ fn growers<'a, 'm>(cx: &'a ContractAnalysis<'m>, count: TermId) -> Vec<&'a Entry
 fn unbounded<'m>(cx: &ContractAnalysis<'m>, at: (&Entry<'m>, &Step<'m>), count: TermId, verb: &str) -> Option<Hit> {
     let growers = growers(cx, count);
     let (function, list, grower) = (&at.0.function.name, cx.name_of(count), &growers.first()?.function);
-    let message = format!("`{function}` {verb} all of `{list}`, which anyone can make longer through `{}`", grower.name);
-    let hit = Hit::new(&UNBOUNDED_LOOP, cx, (at.0, at.1), message).related(grower.header.name, "this adds to it with no cap");
+    let message =
+        format!("`{function}` {verb} all of `{list}`, which anyone can make longer through `{}`", grower.name);
+    let hit =
+        Hit::new(&UNBOUNDED_LOOP, cx, (at.0, at.1), message).related(grower.header.name, "this adds to it with no cap");
     Some(hit.facts(Facts::UnboundedLoop { growers: growers.iter().map(|entry| entry.function.id).collect() }))
 }
 
@@ -130,25 +153,45 @@ fn long_loop<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, 
         },
     };
     let is_paged = entry.conditions().any(|(test, it)| {
-        test.in_loop == Some(index) && (terms.parts(it).into_iter().any(|part| terms[part] == Term::Env(salve_solidity::model::Env::GasLeft))
-            || cx.compares(it, |id| matches!(terms[id], Term::Carried { .. }), |id| id != Terms::ZERO && !terms.made_of(id, Taint::STORAGE)))
+        test.in_loop == Some(index)
+            && (terms.parts(it).into_iter().any(|part| terms[part] == Term::Env(salve_solidity::model::Env::GasLeft))
+                || cx.compares(
+                    it,
+                    |id| matches!(terms[id], Term::Carried { .. }),
+                    |id| id != Terms::ZERO && !terms.made_of(id, Taint::STORAGE),
+                ))
     });
     let walked = count.filter(|_| !is_paged).and_then(|count| unbounded(cx, (entry, step), count, "walks"));
     walked.or_else(|| {
-        let grown = entry.writes().find(|write| write.step.in_loop == Some(index) && matches!(terms[write.place], Term::Length(_)))?;
+        let grown = entry
+            .writes()
+            .find(|write| write.step.in_loop == Some(index) && matches!(terms[write.place], Term::Length(_)))?;
         let is_per_item = matches!(terms[limit], Term::Length(_));
-        let message = format!("each call of `{}` can add many entries to `{}`, which has no cap", entry.function.name, cx.name_of(grown.place));
+        let message = format!(
+            "each call of `{}` can add many entries to `{}`, which has no cap",
+            entry.function.name,
+            cx.name_of(grown.place)
+        );
         let hit = Hit::new(&UNBOUNDED_LOOP, cx, (entry, step), message).severity(Severity::Low);
-        (entry.gate == Gate::Open && !is_per_item && !cx.takes_payment(entry) && cx.change(grown).is_credit()).then_some(hit)
+        (entry.gate == Gate::Open && !is_per_item && !cx.takes_payment(entry) && cx.change(grown).is_credit())
+            .then_some(hit)
     })
 }
 
-fn long_clearing<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, place: TermId, value: TermId) -> Option<Hit> {
+fn long_clearing<'m>(
+    cx: &ContractAnalysis<'m>,
+    entry: &Entry<'m>,
+    step: &Step<'m>,
+    place: TermId,
+    value: TermId,
+) -> Option<Hit> {
     let is_clearing = cx.change(crate::analysis::Write { step, place, value }) == Change::Clear;
     if !is_clearing || !matches!(cx.type_of(place), Type::Array(_, None)) {
         return None;
     }
-    let (_, length) = cx.writes_to(place).find(|(_, write)| matches!(cx.terms[write.place], Term::Length(array) if cx.terms.key(array) == cx.terms.key(place)))?;
+    let (_, length) = cx.writes_to(place).find(
+        |(_, write)| matches!(cx.terms[write.place], Term::Length(array) if cx.terms.key(array) == cx.terms.key(place)),
+    )?;
     let is_own = cx.terms.indexed_by(place, Taint::CALLER) && cx.terms.indexed_by(length.place, Taint::CALLER);
     unbounded(cx, (entry, step), length.place, "clears").filter(|_| !is_own)
 }
@@ -157,9 +200,11 @@ fn exact_balance<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'
     let terms = &cx.terms;
     let Term::Eq(a, b) = terms[condition] else { return None };
     let readings = terms.ingredients(condition).into_iter().filter(|&part| {
-        matches!(terms[part], Term::Returned { .. } | Term::Apply("selfbalance", _)) && terms.made_of(part, Taint::HOLDINGS)
+        matches!(terms[part], Term::Returned { .. } | Term::Apply("selfbalance", _))
+            && terms.made_of(part, Taint::HOLDINGS)
     });
     let is_quotient = [a, b].into_iter().any(|side| !cx.ratios(side).is_empty());
     let message = format!("one wei sent to the contract makes this check fail, and `{}` with it", entry.function.name);
-    (readings.count() == 1 && !is_quotient && !terms.made_of(condition, Taint::INPUT)).then(|| Hit::new(&EXACT_BALANCE, cx, (entry, step), message))
+    (readings.count() == 1 && !is_quotient && !terms.made_of(condition, Taint::INPUT))
+        .then(|| Hit::new(&EXACT_BALANCE, cx, (entry, step), message))
 }

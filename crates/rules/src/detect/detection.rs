@@ -108,7 +108,14 @@ pub enum Facts {
         growers: Vec<FunctionId>,
     },
     /// `site` acts on what `queue` scheduled, without waiting for the time that it stores at `stamp`.
-    Timelock { queue: FunctionId, stamp: Site },
+    Timelock {
+        queue: FunctionId,
+        stamp: Site,
+        /// The variable or field that holds the time.
+        ready_at: Option<VariableId>,
+        /// The setting to add to it, if it is the time of queueing and not the time that is due.
+        delay: Option<VariableId>,
+    },
     /// `site` declares the pointer.
     UninitializedStorage { variable: VariableId },
     /// `site` gives `variable` a value that a proxy never gets.

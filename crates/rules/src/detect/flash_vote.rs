@@ -26,8 +26,15 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions().filter(|entry| entry.gate < Gate::Role && !cx.takes_payment(entry)) {
         let Some((step, weight)) = tallied(cx, entry).or_else(|| majority(cx, entry)) else { continue };
         let source = entry.calls().find(|(_, call)| call.result == weight).map_or(step, |it| it.0);
-        let message = format!("`{}` weighs the caller by what they hold now, which can be borrowed for one transaction", entry.function.name);
-        hits.push(Hit::new(&LIVE_WEIGHT, cx, (entry, source), message).related_step(cx, (entry, step), "it counts here"));
+        let message = format!(
+            "`{}` weighs the caller by what they hold now, which can be borrowed for one transaction",
+            entry.function.name
+        );
+        hits.push(Hit::new(&LIVE_WEIGHT, cx, (entry, source), message).related_step(
+            cx,
+            (entry, step),
+            "it counts here",
+        ));
     }
 }
 
@@ -52,26 +59,40 @@ fn can_leave_at_once<'m>(cx: &ContractAnalysis<'m>, vote: &Entry<'m>, holding: T
     let terms = &cx.terms;
     // A vote that asks how long the stake has been there cannot be made with a fresh one.
     let is_seasoned = vote.requires().any(|(_, it)| {
-        terms.places(it).into_iter().any(|place| terms.indexed_by(place, Taint::CALLER) && cx.writes_to(place).any(|(_, write)| terms.made_of(write.value, Taint::CLOCK)))
+        terms.places(it).into_iter().any(|place| {
+            terms.indexed_by(place, Taint::CALLER)
+                && cx.writes_to(place).any(|(_, write)| terms.made_of(write.value, Taint::CLOCK))
+        })
     });
     let mut exits = cx.writes_to(holding).filter(|&(exit, write)| exit.gate < Gate::Role && cx.change(write).lowers());
-    !is_seasoned && exits.any(|(exit, write)| {
-        let is_lock = |it| terms.depends_on(it, Taint::CLOCK) || terms.places(it).into_iter().any(|place| cx.writes(vote, place) && !cx.is_lock(place));
-        let takes_vote_back = vote.writes().any(|cast| cx.change(cast).is_credit() && cx.writes(exit, cast.place));
-        !exit.needed_for(write.step).into_iter().any(is_lock) && !takes_vote_back
-    })
+    !is_seasoned
+        && exits.any(|(exit, write)| {
+            let is_lock = |it| {
+                terms.depends_on(it, Taint::CLOCK)
+                    || terms.places(it).into_iter().any(|place| cx.writes(vote, place) && !cx.is_lock(place))
+            };
+            let takes_vote_back = vote.writes().any(|cast| cx.change(cast).is_credit() && cx.writes(exit, cast.place));
+            !exit.needed_for(write.step).into_iter().any(is_lock) && !takes_vote_back
+        })
 }
 
 fn tallied<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<(&'e Step<'m>, TermId)> {
     let terms = &cx.terms;
-    let mut tallies = entry.writes().filter(|write| !terms.indexed_by(write.place, Taint::CALLER) && entry.payments.is_empty());
+    let mut tallies =
+        entry.writes().filter(|write| !terms.indexed_by(write.place, Taint::CALLER) && entry.payments.is_empty());
     tallies.find_map(|write| {
         let Change::Credit(amount) = cx.change(write) else { return None };
         let weight = live_part(cx, entry, amount).filter(|_| !terms.made_of(amount, Taint::CLOCK))?;
-        let is_tally = |id| terms.ingredients(id).into_iter().any(|it| terms.place_of(it).is_some_and(|it| terms.may_overlap(it, write.place)));
+        let is_tally = |id| {
+            terms
+                .ingredients(id)
+                .into_iter()
+                .any(|it| terms.place_of(it).is_some_and(|it| terms.may_overlap(it, write.place)))
+        };
         let mut judgements = cx.entries.iter().flat_map(|other| other.conditions().map(|it| it.1).chain(other.result));
         let is_spendable = cx.writes_to(write.place).any(|(_, it)| terms.indexed_by(it.place, Taint::CALLER));
-        (!is_spendable && judgements.any(|it| cx.compares(it, is_tally, |other| other != Terms::ZERO))).then_some((write.step, weight))
+        (!is_spendable && judgements.any(|it| cx.compares(it, is_tally, |other| other != Terms::ZERO)))
+            .then_some((write.step, weight))
     })
 }
 

@@ -6,7 +6,8 @@ use salve_solidity::model::{BinaryOp, Type};
 use super::{Detector, Hit, Rule, hit::name_of, rule::fixture, signature_replay, spot_price};
 use crate::analysis::{Change, ContractAnalysis, Entry, Gate, Message, Payment, Step, Taint, Term, TermId, Terms};
 
-pub(super) const DETECTOR: Detector = Detector { rules: &[&NO_SLIPPAGE, &COPYABLE, &MOVABLE_TERMS, &APPROVAL_RACE], check };
+pub(super) const DETECTOR: Detector =
+    Detector { rules: &[&NO_SLIPPAGE, &COPYABLE, &MOVABLE_TERMS, &APPROVAL_RACE], check };
 
 const NO_SLIPPAGE: Rule = Rule {
     id: "no-slippage-limit",
@@ -65,7 +66,12 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions() {
         hits.extend(entry.calls().filter_map(|(step, call)| open_swap(cx, entry, step, call)));
         if entry.gate < Gate::Role {
-            hits.extend(own_curve(cx, entry).or_else(|| copyable(cx, entry)).or_else(|| open_move(cx, entry)).or_else(|| approval(cx, entry)));
+            hits.extend(
+                own_curve(cx, entry)
+                    .or_else(|| copyable(cx, entry))
+                    .or_else(|| open_move(cx, entry))
+                    .or_else(|| approval(cx, entry)),
+            );
             hits.extend(entry.payments.iter().filter_map(|payment| movable(cx, entry, payment)));
         }
     }
@@ -75,12 +81,16 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 fn least_output(cx: &ContractAnalysis<'_>, call: &Message<'_>) -> Option<TermId> {
     let is_least = |variable: salve_solidity::model::VariableId| {
         let name = cx.model[variable].name.to_lowercase();
-        name.contains("min") && !name.contains("admin") && !name.contains("mint") && matches!(cx.model[variable].ty, Type::Uint(_))
+        name.contains("min")
+            && !name.contains("admin")
+            && !name.contains("mint")
+            && matches!(cx.model[variable].ty, Type::Uint(_))
     };
-    let named = call.declaration?.parameters.iter().zip(&call.args).find_map(|(&parameter, &arg)| match &cx.terms[arg] {
-        Term::Record(fields) => fields.iter().find(|field| is_least(field.0)).map(|field| field.1),
-        _ => is_least(parameter).then_some(arg),
-    });
+    let named =
+        call.declaration?.parameters.iter().zip(&call.args).find_map(|(&parameter, &arg)| match &cx.terms[arg] {
+            Term::Record(fields) => fields.iter().find(|field| is_least(field.0)).map(|field| field.1),
+            _ => is_least(parameter).then_some(arg),
+        });
     named.or_else(|| match call.name {
         name if name.starts_with("swapExactTokens") => call.args.get(1).copied(),
         name if name.starts_with("swapExactETH") => call.args.first().copied(),
@@ -89,15 +99,26 @@ fn least_output(cx: &ContractAnalysis<'_>, call: &Message<'_>) -> Option<TermId>
 }
 
 /// Whether a check compares a value with something that the trade itself cannot move.
-fn is_limited<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, is_outcome: impl Fn(TermId) -> bool, is_limit: impl Fn(TermId) -> bool) -> bool {
+fn is_limited<'m>(
+    cx: &ContractAnalysis<'m>,
+    entry: &Entry<'m>,
+    is_outcome: impl Fn(TermId) -> bool,
+    is_limit: impl Fn(TermId) -> bool,
+) -> bool {
     entry.requires().any(|(_, condition)| cx.compares(condition, &is_outcome, &is_limit))
 }
 
 fn open_swap<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, call: &Message<'m>) -> Option<Hit> {
     let terms = &cx.terms;
     let least = least_output(cx, call).filter(|_| !call.is_static)?;
-    let is_quoted = entry.calls().any(|(_, quote)| spot_price::is_quote(quote) && terms.is_made_from(least, quote.result));
-    let is_after = |id| terms.ingredients(id).into_iter().any(|it| it >= call.result && terms.made_of(it, Taint::RESULT | Taint::HOLDINGS));
+    let is_quoted =
+        entry.calls().any(|(_, quote)| spot_price::is_quote(quote) && terms.is_made_from(least, quote.result));
+    let is_after = |id| {
+        terms
+            .ingredients(id)
+            .into_iter()
+            .any(|it| it >= call.result && terms.made_of(it, Taint::RESULT | Taint::HOLDINGS))
+    };
     let is_checked = is_limited(cx, entry, is_after, |limit| terms.constant(limit).is_none() && !is_after(limit));
     let why = match least {
         _ if is_checked => return None,
@@ -114,12 +135,20 @@ fn own_curve<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let offered = Taint::INPUT | Taint::VALUE;
     let is_curve = |amount| {
         cx.ratios(amount).into_iter().any(|(_, below)| {
-            matches!(terms[below], Term::Math(BinaryOp::Add, ..)) && terms.made_of(below, offered) && terms.made_of(below, Taint::STORAGE | Taint::HOLDINGS)
+            matches!(terms[below], Term::Math(BinaryOp::Add, ..))
+                && terms.made_of(below, offered)
+                && terms.made_of(below, Taint::STORAGE | Taint::HOLDINGS)
         })
     };
-    let payment = entry.payments.iter().find(|it| it.is_out() && terms.made_of(it.to, Taint::CHOSEN) && is_curve(it.amount))?;
+    let payment =
+        entry.payments.iter().find(|it| it.is_out() && terms.made_of(it.to, Taint::CHOSEN) && is_curve(it.amount))?;
     let is_bound = |limit| terms.made_of(limit, Taint::INPUT) && !terms.is_made_from(payment.amount, limit);
-    let is_protected = is_limited(cx, entry, |side| terms.is_made_from(side, payment.amount) || terms.is_made_from(payment.amount, side), is_bound);
+    let is_protected = is_limited(
+        cx,
+        entry,
+        |side| terms.is_made_from(side, payment.amount) || terms.is_made_from(payment.amount, side),
+        is_bound,
+    );
     let message = format!("`{}` pays whatever the curve gives, so a bot can move the price first", entry.function.name);
     (!is_protected).then(|| Hit::new(&NO_SLIPPAGE, cx, (entry, &entry.steps[payment.step]), message))
 }
@@ -131,34 +160,55 @@ fn copyable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
         let message = format!("`{function}` pays its caller, whom the signature does not name");
         return signed.pays_any_caller().then(|| Hit::new(&COPYABLE, cx, (entry, signed.step), message));
     }
-    let is_secret = |id| terms.made_of(id, Taint::HASH) && terms.made_of(id, Taint::INPUT) && !terms.made_of(id, Taint::CALLER);
+    let is_secret =
+        |id| terms.made_of(id, Taint::HASH) && terms.made_of(id, Taint::INPUT) && !terms.made_of(id, Taint::CALLER);
     let (check, proof) = entry.conditions().find(|&(_, it)| {
-        let is_key = |place| terms.indexes(place).any(is_secret) && !cx.writes_to(place).any(|(writer, write)| writer.is(entry) && terms.made_of(write.value, Taint::CALLER));
-        cx.compares(it, is_secret, |other| other != Terms::ZERO && !terms.depends_on(other, Taint::CALLER) && !terms.made_of(other, Taint::INPUT))
-            || (cx.after(&[], false).truth(it).is_none() && matches!(terms[it], Term::Not(_)) && terms.places(it).into_iter().any(is_key))
+        let is_key = |place| {
+            terms.indexes(place).any(is_secret)
+                && !cx
+                    .writes_to(place)
+                    .any(|(writer, write)| writer.is(entry) && terms.made_of(write.value, Taint::CALLER))
+        };
+        cx.compares(it, is_secret, |other| {
+            other != Terms::ZERO && !terms.depends_on(other, Taint::CALLER) && !terms.made_of(other, Taint::INPUT)
+        }) || (cx.after(&[], false).truth(it).is_none()
+            && matches!(terms[it], Term::Not(_))
+            && terms.places(it).into_iter().any(is_key))
     })?;
     let is_unnamed = |to| terms.made_of(to, Taint::CHOSEN) && !terms.mentions(proof, to);
     let paid = entry.payments.iter().find(|it| it.is_out() && is_unnamed(it.to)).map(|it| &entry.steps[it.step]);
     let prize = paid.or_else(|| {
         let mut writes = entry.writes();
-        writes.find(|&it| it.value == Terms::SENDER || (cx.change(it).is_credit() && terms.indexed_by(it.place, Taint::SENDER))).map(|it| it.step)
+        writes
+            .find(|&it| {
+                it.value == Terms::SENDER || (cx.change(it).is_credit() && terms.indexed_by(it.place, Taint::SENDER))
+            })
+            .map(|it| it.step)
     })?;
     // A commitment of the caller's own helps only if it had to be there before this block.
-    let others: Vec<_> = entry.needed_for(prize).into_iter().filter(|&it| it != proof && terms.depends_on(it, Taint::CALLER)).collect();
-    let message = format!("the answer that `{function}` checks is not tied to its caller, so anyone can copy it and be paid");
-    (cx.gate_of(&others) == Gate::Open).then(|| Hit::new(&COPYABLE, cx, (entry, check), message).related_step(cx, (entry, prize), "the caller is rewarded here"))
+    let others: Vec<_> =
+        entry.needed_for(prize).into_iter().filter(|&it| it != proof && terms.depends_on(it, Taint::CALLER)).collect();
+    let message =
+        format!("the answer that `{function}` checks is not tied to its caller, so anyone can copy it and be paid");
+    (cx.gate_of(&others) == Gate::Open).then(|| {
+        Hit::new(&COPYABLE, cx, (entry, check), message).related_step(cx, (entry, prize), "the caller is rewarded here")
+    })
 }
 
 /// A bet whose move is stored in the clear and settled against other players' moves.
 fn open_move<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let terms = &cx.terms;
-    let is_move = |value| matches!(terms[value], Term::Input(_)) && matches!(cx.type_of(value), Type::Uint(_) | Type::Enum(_));
+    let is_move =
+        |value| matches!(terms[value], Term::Input(_)) && matches!(cx.type_of(value), Type::Uint(_) | Type::Enum(_));
     let write = entry.writes().find(|write| {
         matches!(&terms[write.value], Term::Record(fields) if fields.iter().any(|it| it.1 == Terms::SENDER) && fields.iter().any(|it| is_move(it.1)))
     })?;
-    let decides_winner = entry.payments.iter().filter(|it| it.is_out() && terms.reads(it.to, write.place)).any(|payment| {
-        entry.branches_to(&entry.steps[payment.step]).any(|it| terms.places(it).into_iter().filter(|&it| terms.may_overlap(it, write.place)).count() > 1)
-    });
+    let decides_winner =
+        entry.payments.iter().filter(|it| it.is_out() && terms.reads(it.to, write.place)).any(|payment| {
+            entry
+                .branches_to(&entry.steps[payment.step])
+                .any(|it| terms.places(it).into_iter().filter(|&it| terms.may_overlap(it, write.place)).count() > 1)
+        });
     let message = "this move is stored in the clear, so the next player can pick the one that beats it";
     decides_winner.then(|| Hit::new(&COPYABLE, cx, (entry, write.step), message).severity(Severity::Low))
 }
@@ -166,21 +216,47 @@ fn open_move<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
 fn movable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Payment) -> Option<Hit> {
     let terms = &cx.terms;
     let is_charge = payment.from == Terms::SENDER;
-    let is_reward = payment.is_out() && payment.to == Terms::SENDER && terms.place_of(payment.amount).is_some_and(|it| terms.is_single(it));
-    let prices = terms.ingredients(payment.amount).into_iter().filter(|_| is_charge || is_reward).filter_map(|part| Some((part, terms.place_of(part)?)));
-    let (price, setter, write) = prices.filter(|it| !terms.indexed_by(it.1, Taint::CALLER)).find_map(|(price, place)| {
-        let (setter, write) = cx.writes_to(place).find(|&(setter, write)| {
-            let is_edit = terms.key(write.place) == terms.key(place) && !terms.indexed_by(write.place, Taint::STORAGE);
-            let is_other_party = if is_charge { setter.gate == Gate::Holder && !cx.takes_payment(setter) } else { setter.gate == Gate::Role && !setter.payments.is_empty() };
-            is_edit && is_other_party && !setter.is(entry) && cx.change(write) == Change::Set && terms.made_of(write.value, Taint::INPUT | Taint::VALUE)
+    let is_reward = payment.is_out()
+        && payment.to == Terms::SENDER
+        && terms.place_of(payment.amount).is_some_and(|it| terms.is_single(it));
+    let prices = terms
+        .ingredients(payment.amount)
+        .into_iter()
+        .filter(|_| is_charge || is_reward)
+        .filter_map(|part| Some((part, terms.place_of(part)?)));
+    let (price, setter, write) =
+        prices.filter(|it| !terms.indexed_by(it.1, Taint::CALLER)).find_map(|(price, place)| {
+            let (setter, write) = cx.writes_to(place).find(|&(setter, write)| {
+                let is_edit =
+                    terms.key(write.place) == terms.key(place) && !terms.indexed_by(write.place, Taint::STORAGE);
+                let is_other_party = if is_charge {
+                    setter.gate == Gate::Holder && !cx.takes_payment(setter)
+                } else {
+                    setter.gate == Gate::Role && !setter.payments.is_empty()
+                };
+                is_edit
+                    && is_other_party
+                    && !setter.is(entry)
+                    && cx.change(write) == Change::Set
+                    && terms.made_of(write.value, Taint::INPUT | Taint::VALUE)
+            })?;
+            Some((price, setter, write))
         })?;
-        Some((price, setter, write))
-    })?;
-    if is_limited(cx, entry, |side| terms.is_made_from(side, price), |limit| terms.made_of(limit, Taint::INPUT | Taint::VALUE)) {
+    if is_limited(
+        cx,
+        entry,
+        |side| terms.is_made_from(side, price),
+        |limit| terms.made_of(limit, Taint::INPUT | Taint::VALUE),
+    ) {
         return None;
     }
-    let message = format!("`{}` can change `{}` while this call is pending", setter.function.name, cx.name_of(write.place));
-    let mut hit = Hit::new(&MOVABLE_TERMS, cx, (entry, &entry.steps[payment.step]), message).related_step(cx, (setter, write.step), "it is changed here");
+    let message =
+        format!("`{}` can change `{}` while this call is pending", setter.function.name, cx.name_of(write.place));
+    let mut hit = Hit::new(&MOVABLE_TERMS, cx, (entry, &entry.steps[payment.step]), message).related_step(
+        cx,
+        (setter, write.step),
+        "it is changed here",
+    );
     if let Some(taken) = setter.payments.iter().find(|it| it.is_out()) {
         hit = hit.related_step(cx, (setter, &setter.steps[taken.step]), "the old amount is taken back here");
     }
@@ -190,10 +266,17 @@ fn movable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Payment) 
 fn approval<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let terms = &cx.terms;
     let write = entry.writes().find(|write| {
-        entry.function.name == "approve" && terms.indexes(write.place).count() == 2 && matches!(terms[write.value], Term::Input(_))
+        entry.function.name == "approve"
+            && terms.indexes(write.place).count() == 2
+            && matches!(terms[write.value], Term::Input(_))
     })?;
     let has_safe_way = cx.writes_to(write.place).any(|(_, other)| cx.change(other).is_credit());
-    let hit = Hit::new(&APPROVAL_RACE, cx, (entry, write.step), "a spender can use the old allowance just before this replaces it");
+    let hit = Hit::new(
+        &APPROVAL_RACE,
+        cx,
+        (entry, write.step),
+        "a spender can use the old allowance just before this replaces it",
+    );
     let hit = hit.site(name_of(entry.function)).related_step(cx, (entry, write.step), "it is replaced here");
     (!cx.reads(entry, write.place)).then(|| hit.severity(if has_safe_way { Severity::Low } else { Severity::Info }))
 }

@@ -82,7 +82,8 @@ impl Hit {
         }
         // A modifier or a helper is shared; the function that a caller knows is the better name.
         let function = if model[self.entry].span.file == span.file { self.entry } else { self.site.function };
-        let function = if self.site.span == model[self.site.function].header.name { self.site.function } else { function };
+        let function =
+            if self.site.span == model[self.site.function].header.name { self.site.function } else { function };
         let finding = Finding {
             class: self.rule.class,
             rule: self.rule.id.to_owned(),

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use salve_solidity::model::{Type, VariableId, VariableKind};
+
 use super::Facts;
 use crate::analysis::{ContractAnalysis, Entry, Gate, Guard, Protection, Taint, TermId};
 
@@ -9,7 +11,9 @@ use crate::analysis::{ContractAnalysis, Entry, Gate, Guard, Protection, Taint, T
 fn ranked<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Vec<(Guard, usize)> {
     let mut ranked: Vec<(Guard, TermId, usize)> = Vec::new();
     for &(guard, condition) in cx.guard_conditions() {
-        let Some(sibling) = cx.entries.iter().find(|it| it.function.id == guard.entry && !it.is(entry)) else { continue };
+        let Some(sibling) = cx.entries.iter().find(|it| it.function.id == guard.entry && !it.is(entry)) else {
+            continue;
+        };
         // A guard that depends on its own function's parameters cannot be copied, and `tx.origin` should not be.
         if cx.terms.depends_on(condition, Taint::INPUT | Taint::ORIGIN) || is_handover(cx, sibling, condition) {
             continue;
@@ -21,7 +25,12 @@ fn ranked<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Vec<(Guard, usize
         (Reverse(*likeness), !cx.is_users(guard.protection.span()), is_statement)
     });
     let mut seen = Vec::new();
-    ranked.retain(|it| !seen.contains(&it.1) && { seen.push(it.1); true });
+    ranked.retain(|it| {
+        !seen.contains(&it.1) && {
+            seen.push(it.1);
+            true
+        }
+    });
     ranked.into_iter().map(|(guard, _, likeness)| (guard, likeness)).collect()
 }
 
@@ -69,13 +78,16 @@ fn administrator(cx: &ContractAnalysis<'_>, guards: &[Guard]) -> Option<usize> {
         let mut entries = uses.filter_map(|it| cx.entries.iter().find(|entry| entry.function.id == it.0.entry));
         // The root of a table of roles is role zero; its own guard takes the role as a parameter.
         let is_root = condition_of(guard).is_some_and(|condition| {
-            let mut indexes = cx.terms.places(condition).into_iter().flat_map(|it| cx.terms.indexes(it).collect::<Vec<_>>());
+            let mut indexes =
+                cx.terms.places(condition).into_iter().flat_map(|it| cx.terms.indexes(it).collect::<Vec<_>>());
             indexes.any(|index| index == crate::analysis::Terms::ZERO)
         });
         is_root
             || entries.any(|entry| {
                 entry.gate == Gate::Role
-                    && entry.writes().any(|it| cx.is_role(it.place) || super::unprotected_upgrade::holds_code(cx, it.place))
+                    && entry
+                        .writes()
+                        .any(|it| cx.is_role(it.place) || super::unprotected_upgrade::holds_code(cx, it.place))
             })
     };
     let mut governing = guards.iter().enumerate().filter(|(_, guard)| governs(guard));
@@ -96,4 +108,20 @@ pub(super) fn missing_guard<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) ->
         _ => hands_out_power && administrator(cx, &intended).is_some(),
     };
     Facts::MissingGuard { intended, certain }
+}
+
+/// Whether a variable is a number that the contract is configured with.
+pub(super) fn is_setting(cx: &ContractAnalysis<'_>, variable: VariableId) -> bool {
+    let variable = &cx.model[variable];
+    matches!(variable.kind, VariableKind::State | VariableKind::Constant | VariableKind::Immutable)
+        && matches!(variable.ty, Type::Uint(_))
+}
+
+/// A setting with one of these words in its name. It suggests a fix, and never decides a finding.
+pub(super) fn setting_named(cx: &ContractAnalysis<'_>, words: &[&str]) -> Option<VariableId> {
+    let variables = cx.model.lineage(cx.contract.id).flat_map(|base| base.variables.iter().copied());
+    variables.filter(|&variable| is_setting(cx, variable)).find(|&variable| {
+        let name = cx.model[variable].name.to_lowercase();
+        words.iter().any(|word| name.contains(word))
+    })
 }

@@ -1,14 +1,15 @@
 //! Delays that do not hold, and power with no delay.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::BinaryOp;
+use salve_solidity::model::{BinaryOp, VariableId};
 
-use super::{Detector, Facts, Hit, Rule, hit::name_of, rule::fixture, unprotected_upgrade};
+use super::{Detector, Facts, Hit, Rule, hit::name_of, intent, rule::fixture, unprotected_upgrade};
 use crate::analysis::{
     Change, ContractAnalysis, Entry, Gate, Scenario, Step, Taint, Term, TermId, Terms, Value, Write,
 };
 
-pub(super) const DETECTOR: Detector = Detector { rules: &[&UNENFORCED, &BYPASS, &INSTANT_EXECUTION, &SINGLE_KEY], check };
+pub(super) const DETECTOR: Detector =
+    Detector { rules: &[&UNENFORCED, &BYPASS, &INSTANT_EXECUTION, &SINGLE_KEY], check };
 
 const UNENFORCED: Rule = Rule {
     id: "delay-not-enforced",
@@ -69,10 +70,10 @@ const DELAY: u64 = 86_400;
 /// A function that stores when something is due, or when it was asked for.
 struct Queue<'a, 'm> {
     entry: &'a Entry<'m>,
-    /// The keys that hold the time; a field of `stamp.place`, or the place itself.
+    /// The write of the time, or of a struct that holds it.
     stamp: Write<'a, 'm>,
     time: TermId,
-    name: &'m str,
+    variable: VariableId,
 }
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
@@ -82,9 +83,24 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             if waits(cx, &queue, entry, step) {
                 hits.extend(bypasses(cx, &queue, entry, step));
             } else {
-                let message = format!("`{}` does not wait for `{}`, so it works right after `{}`", entry.function.name, queue.name, queue.entry.function.name);
-                let hit = Hit::new(&UNENFORCED, cx, (entry, step), message).related_step(cx, (queue.entry, queue.stamp.step), "the time is set here");
-                hits.push(hit.facts(Facts::Timelock { queue: queue.entry.function.id, stamp: queue.stamp.step.site }));
+                let message = format!(
+                    "`{}` does not wait for `{}`, so it works right after `{}`",
+                    entry.function.name, cx.model[queue.variable].name, queue.entry.function.name
+                );
+                let hit = Hit::new(&UNENFORCED, cx, (entry, step), message).related_step(
+                    cx,
+                    (queue.entry, queue.stamp.step),
+                    "the time is set here",
+                );
+                hits.push(
+                    hit.facts(Facts::Timelock {
+                        queue: queue.entry.function.id,
+                        stamp: queue.stamp.step.site,
+                        ready_at: Some(queue.variable),
+                        delay: intent::setting_named(cx, &["delay", "timelock", "notice", "cooldown"])
+                            .filter(|_| queue.time == Terms::NOW),
+                    }),
+                );
             }
         }
     }
@@ -97,20 +113,34 @@ fn queue<'a, 'm>(cx: &ContractAnalysis<'m>, entry: &'a Entry<'m>) -> Option<Queu
     let terms = &cx.terms;
     entry.writes().find_map(|stamp| {
         let fields = match &terms[stamp.value] {
-            Term::Record(fields) => fields.iter().map(|&(field, value)| (cx.model[field].name.as_str(), value)).collect(),
-            _ => vec![(cx.name_of(stamp.place), stamp.value)],
+            Term::Record(fields) => fields.clone(),
+            _ => vec![(cx.variables(stamp.place).next()?, stamp.value)],
         };
-        fields.into_iter().find_map(|(name, time)| {
+        fields.into_iter().find_map(|(variable, time)| {
             // Code cannot tell a time to wait for from a deadline that was never checked; its name can.
-            let lower = name.to_lowercase();
+            let lower = cx.model[variable].name.to_lowercase();
             let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
-            let is_due = says(&["ready", "effective", "unlock", "after", "execut", "activ", "timelock", "avail", "earliest", "notbefore"]) || lower.ends_with("eta") || lower.starts_with("eta");
+            let is_due = says(&[
+                "ready",
+                "effective",
+                "unlock",
+                "after",
+                "execut",
+                "activ",
+                "timelock",
+                "avail",
+                "earliest",
+                "notbefore",
+            ]) || lower.ends_with("eta")
+                || lower.starts_with("eta");
             let is_asked = says(&["queued", "proposed", "scheduled", "requested", "announced", "pending"]);
-            let is_deadline = says(&["end", "expir", "deadline", "until", "clos", "next", "due"]) && !is_due && !is_asked;
+            let is_deadline =
+                says(&["end", "expir", "deadline", "until", "clos", "next", "due"]) && !is_due && !is_asked;
             let is_later = matches!(terms[time], Term::Math(BinaryOp::Add, a, b) if [a, b].contains(&Terms::NOW))
                 || (matches!(terms[time], Term::Input(_)) && is_due);
-            let is_queue = (is_later && !is_deadline && (is_due || is_asked || entry.gate == Gate::Role)) || (time == Terms::NOW && is_asked);
-            is_queue.then_some(Queue { entry, stamp, time, name })
+            let is_queue = (is_later && !is_deadline && (is_due || is_asked || entry.gate == Gate::Role))
+                || (time == Terms::NOW && is_asked);
+            is_queue.then_some(Queue { entry, stamp, time, variable })
         })
     })
 }
@@ -118,10 +148,14 @@ fn queue<'a, 'm>(cx: &ContractAnalysis<'m>, entry: &'a Entry<'m>) -> Option<Queu
 /// The step at which a function acts on what was queued.
 fn applies<'e, 'm>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &'e Entry<'m>) -> Option<&'e Step<'m>> {
     let terms = &cx.terms;
-    let queued = |place| queue.entry.writes().any(|it| cx.change(it).amount().is_none() && terms.may_overlap(it.place, place)) || terms.may_overlap(queue.stamp.place, place);
+    let queued = |place| {
+        queue.entry.writes().any(|it| cx.change(it).amount().is_none() && terms.may_overlap(it.place, place))
+            || terms.may_overlap(queue.stamp.place, place)
+    };
     let is_pending = |value| terms.ingredients(value).into_iter().filter_map(|it| terms.place_of(it)).any(queued);
     let is_consumed = entry.writes().any(|write| queued(write.place) && terms.constant(write.value).is_some());
-    let is_looked_up = entry.requires().any(|(_, it)| terms.depends_on(it, Taint::INPUT) && terms.places(it).into_iter().any(queued));
+    let is_looked_up =
+        entry.requires().any(|(_, it)| terms.depends_on(it, Taint::INPUT) && terms.places(it).into_iter().any(queued));
     let is_vesting = entry.outputs().any(|value| terms.depends_on(value, Taint::CLOCK) && is_pending(value));
     if entry.is(queue.entry) || is_vesting || !(is_consumed || unprotected_upgrade::upgrade_in(cx, entry).is_some()) {
         return None;
@@ -132,8 +166,14 @@ fn applies<'e, 'm>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &'e 
             is_set && (is_pending(value) || (is_looked_up && terms.made_of(value, Taint::INPUT)))
         }
         _ => {
-            let is_refund = entry.payments.iter().any(|it| it.step == step.index && it.to == Terms::SENDER) && queue.entry.gate < Gate::Role && cx.takes_payment(queue.entry);
-            !is_refund && step.outputs().into_iter().any(|it| is_pending(it) || (is_looked_up && terms.made_of(it, Taint::INPUT)))
+            let is_refund = entry.payments.iter().any(|it| it.step == step.index && it.to == Terms::SENDER)
+                && queue.entry.gate < Gate::Role
+                && cx.takes_payment(queue.entry);
+            !is_refund
+                && step
+                    .outputs()
+                    .into_iter()
+                    .any(|it| is_pending(it) || (is_looked_up && terms.made_of(it, Taint::INPUT)))
         }
     })
 }
@@ -146,33 +186,58 @@ fn waits<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &Entry<'m>
     let mut at_once = Scenario::new(terms, |id| match terms[id] {
         _ if id == Terms::NOW => Some(Value::of(NOW)),
         Term::Load { place, stored: None } if is_stamp(place) => Some(Value::of(due)),
-        Term::Load { stored: None, .. } | Term::Immutable(_) if matches!(cx.type_of(id), salve_solidity::model::Type::Uint(_)) => Some(Value::of(DELAY)),
+        Term::Load { stored: None, .. } | Term::Immutable(_)
+            if matches!(cx.type_of(id), salve_solidity::model::Type::Uint(_)) =>
+        {
+            Some(Value::of(DELAY))
+        }
         _ => None,
     });
     let mut timed = entry.needed_for(step);
-    timed.retain(|&condition| terms.depends_on(condition, Taint::CLOCK) && terms.places(condition).into_iter().any(is_stamp));
-    timed.into_iter().any(|condition| at_once.truth(condition) != Some(true) && (at_once.truth(condition).is_some() || !matches!(terms[condition], Term::Not(_))))
+    timed.retain(|&condition| {
+        terms.depends_on(condition, Taint::CLOCK) && terms.places(condition).into_iter().any(is_stamp)
+    });
+    timed.into_iter().any(|condition| {
+        at_once.truth(condition) != Some(true)
+            && (at_once.truth(condition).is_some() || !matches!(terms[condition], Term::Not(_)))
+    })
 }
 
 fn bypasses<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, applier: &Entry<'m>, applied: &Step<'m>) -> Vec<Hit> {
     let terms = &cx.terms;
-    let delayed = applier.writes().filter(|&it| cx.change(it) == Change::Set && terms.constant(it.value).is_none() && !cx.writes(queue.entry, it.place));
+    let delayed = applier.writes().filter(|&it| {
+        cx.change(it) == Change::Set && terms.constant(it.value).is_none() && !cx.writes(queue.entry, it.place)
+    });
     let delayed = delayed.filter(|it| terms.is_single(it.place) && !terms.made_of(it.value, Taint::CLOCK));
     let settings = delayed.map(|write| (write.place, Severity::High));
-    let delays = terms.places(queue.time).into_iter().filter(|_| queue.entry.gate == Gate::Role).map(|place| (place, Severity::Medium));
-    let shortcuts = settings.chain(delays).flat_map(|(place, severity)| cx.writes_to(place).map(move |(entry, write)| (entry, write, severity)));
+    let delays = terms
+        .places(queue.time)
+        .into_iter()
+        .filter(|_| queue.entry.gate == Gate::Role)
+        .map(|place| (place, Severity::Medium));
+    let shortcuts = settings
+        .chain(delays)
+        .flat_map(|(place, severity)| cx.writes_to(place).map(move |(entry, write)| (entry, write, severity)));
     let hits = shortcuts.filter_map(|(entry, write, severity)| {
         let needed = entry.needed_for(write.step);
         let is_limited = needed.iter().any(|&it| {
-            let is_floor = |limit| severity == Severity::Medium && limit != Terms::ZERO || terms.reads(limit, write.place);
-            terms.depends_on(it, Taint::CLOCK) || matches!(terms[it], Term::Eq(Terms::SENDER, Terms::THIS))
+            let is_floor =
+                |limit| severity == Severity::Medium && limit != Terms::ZERO || terms.reads(limit, write.place);
+            terms.depends_on(it, Taint::CLOCK)
+                || matches!(terms[it], Term::Eq(Terms::SENDER, Terms::THIS))
                 || matches!(terms[it], Term::Eq(old, Terms::ZERO) if terms.reads(old, write.place))
-                || (!matches!(terms[it], Term::Not(same) if matches!(terms[same], Term::Eq(..))) && cx.compares(it, |side| side == write.value, is_floor))
+                || (!matches!(terms[it], Term::Not(same) if matches!(terms[same], Term::Eq(..)))
+                    && cx.compares(it, |side| side == write.value, is_floor))
         });
         if is_limited || !terms.made_of(write.value, Taint::INPUT | Taint::STORAGE) || entry.is(applier) {
             return None;
         }
-        let message = format!("`{}` changes `{}` at once, around the delay of `{}`", entry.function.name, cx.name_of(write.place), applier.function.name);
+        let message = format!(
+            "`{}` changes `{}` at once, around the delay of `{}`",
+            entry.function.name,
+            cx.name_of(write.place),
+            applier.function.name
+        );
         let hit = Hit::new(&BYPASS, cx, (entry, write.step), message).severity(severity);
         let hit = if cx.is_users(entry.function.span) { hit.site(name_of(entry.function)) } else { hit };
         Some(hit.related_step(cx, (applier, applied), "this has to wait"))
@@ -182,20 +247,32 @@ fn bypasses<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, applier: &Entr
 
 fn instant_execution<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let terms = &cx.terms;
-    let is_proposed = |value| terms.place_of(value).is_some_and(|place| cx.users_choose(place) && !terms.indexed_by(place, Taint::CALLER));
+    let is_proposed = |value| {
+        terms.place_of(value).is_some_and(|place| cx.users_choose(place) && !terms.indexed_by(place, Taint::CALLER))
+    };
     let (step, _) = entry.calls().find(|(step, call)| {
-        !call.is_static && (is_proposed(call.target) || entry.payments.iter().any(|it| it.step == step.index && is_proposed(it.to) && is_proposed(it.amount)))
+        !call.is_static
+            && (is_proposed(call.target)
+                || entry
+                    .payments
+                    .iter()
+                    .any(|it| it.step == step.index && is_proposed(it.to) && is_proposed(it.amount)))
     })?;
-    let is_weighted = |place| cx.writes_to(place).any(|(voter, write)| {
-        terms.key(write.place) == terms.key(place) && !cx.takes_payment(voter)
-            && matches!(cx.change(write), Change::Credit(weight) if terms.depends_on(weight, Taint::CALLER))
-    });
+    let is_weighted = |place| {
+        cx.writes_to(place).any(|(voter, write)| {
+            terms.key(write.place) == terms.key(place)
+                && !cx.takes_payment(voter)
+                && matches!(cx.change(write), Change::Credit(weight) if terms.depends_on(weight, Taint::CALLER))
+        })
+    };
     let needed = entry.needed_for(step);
     needed.iter().find(|&&it| terms.places(it).into_iter().any(is_weighted))?;
     let waits: Vec<_> = needed.into_iter().filter(|&it| terms.depends_on(it, Taint::CLOCK)).collect();
-    let has_delay = waits.iter().any(|&it| !terms.collect(it, |term| matches!(term, Term::Math(BinaryOp::Add, ..))).is_empty());
+    let has_delay =
+        waits.iter().any(|&it| !terms.collect(it, |term| matches!(term, Term::Math(BinaryOp::Add, ..))).is_empty());
     let message = format!("`{}` runs a proposal as soon as it has passed, with no time to react", entry.function.name);
-    (!has_delay && waits.len() < 2).then(|| Hit::new(&INSTANT_EXECUTION, cx, (entry, step), message).low_unless(waits.is_empty()))
+    (!has_delay && waits.len() < 2)
+        .then(|| Hit::new(&INSTANT_EXECUTION, cx, (entry, step), message).low_unless(waits.is_empty()))
 }
 
 fn instant_upgrade<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
@@ -206,5 +283,8 @@ fn instant_upgrade<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<H
     let guard = cx.guards().into_iter().find(|guard| guard.entry == entry.function.id)?;
     let span = guard.protection.span();
     let function = cx.model.function_at(span.file, span.start)?;
-    Some(Hit::new(&SINGLE_KEY, cx, (entry, step), "whoever passes this check can replace the code at once").site(name_of(function)))
+    Some(
+        Hit::new(&SINGLE_KEY, cx, (entry, step), "whoever passes this check can replace the code at once")
+            .site(name_of(function)),
+    )
 }

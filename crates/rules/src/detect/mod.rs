@@ -78,7 +78,13 @@ pub fn detect(model: &Model) -> Vec<Detection> {
     // Of equal detections the first is kept: the gravest, as seen in the most derived contract.
     detections.sort_by_key(|it| {
         let is_elsewhere = it.entry != it.site.function;
-        (it.site.span, it.finding.rule.clone(), Reverse(it.finding.severity), model[it.contract].derived.len(), is_elsewhere)
+        (
+            it.site.span,
+            it.finding.rule.clone(),
+            Reverse(it.finding.severity),
+            model[it.contract].derived.len(),
+            is_elsewhere,
+        )
     });
     detections.dedup_by(|later, kept| {
         let same = later.site.span == kept.site.span && later.finding.rule == kept.finding.rule;

@@ -27,15 +27,21 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
         let found = entry.steps.iter().find_map(|step| Some((step, step.in_loop?, recount(cx, entry, step)?)));
         let Some((step, repeated, how)) = found else { continue };
         let whole_loop = entry.loops[repeated].span;
-        let hit = Hit::new(&VALUE_IN_LOOP, cx, (entry, step), format!("in each iteration, `{}` {how}", entry.function.name));
-        hits.push(hit.related(entry.loops[repeated].head, "the value is paid once for all of this loop").facts(Facts::MsgValueLoop { whole_loop }));
+        let hit =
+            Hit::new(&VALUE_IN_LOOP, cx, (entry, step), format!("in each iteration, `{}` {how}", entry.function.name));
+        hits.push(
+            hit.related(entry.loops[repeated].head, "the value is paid once for all of this loop")
+                .facts(Facts::MsgValueLoop { whole_loop }),
+        );
     }
 }
 
 fn recount<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) -> Option<&'static str> {
     let terms = &cx.terms;
     // A loop that looks for one match acts once.
-    let is_search = entry.branches_to(step).any(|it| matches!(terms[it], Term::Eq(_, other) if other != Terms::ZERO) && terms.depends_on(it, Taint::CARRIED));
+    let is_search = entry.branches_to(step).any(|it| {
+        matches!(terms[it], Term::Eq(_, other) if other != Terms::ZERO) && terms.depends_on(it, Taint::CARRIED)
+    });
     if is_search {
         return None;
     }
@@ -49,15 +55,28 @@ fn recount<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) ->
             is_counted.then_some("books the whole of `msg.value`")
         }
         Effect::Call(call) if call.is_delegate() => {
-            let reads_value = |other: &Entry<'m>| !other.is(entry) && other.outputs().chain(other.conditions().map(|it| it.1)).any(|it| terms.depends_on(it, Taint::VALUE));
+            let reads_value = |other: &Entry<'m>| {
+                !other.is(entry)
+                    && other
+                        .outputs()
+                        .chain(other.conditions().map(|it| it.1))
+                        .any(|it| terms.depends_on(it, Taint::VALUE))
+            };
             let refuses_value = entry.known_at_exit().any(|it| terms[it] == Term::Eq(Terms::VALUE, Terms::ZERO));
-            (!refuses_value && cx.actions().any(reads_value)).then_some("shows the whole of `msg.value` to the function that it runs")
+            (!refuses_value && cx.actions().any(reads_value))
+                .then_some("shows the whole of `msg.value` to the function that it runs")
         }
-        Effect::Call(call) => call.value.is_some_and(|value| is_whole(cx, value)).then_some("sends the whole of `msg.value`"),
+        Effect::Call(call) => {
+            call.value.is_some_and(|value| is_whole(cx, value)).then_some("sends the whole of `msg.value`")
+        }
         &Effect::Require(condition) => {
             let is_price = |id| id != Terms::ZERO && !is_running_total(cx, id);
-            let is_summed = entry.requires().any(|(other, it)| other.in_loop.is_none() && cx.compares(it, |id| id == Terms::VALUE, |id| terms.made_of(id, Taint::CARRIED | Taint::INPUT)));
-            (cx.compares(condition, |id| id == Terms::VALUE, is_price) && !is_summed).then_some("takes the whole of `msg.value` as that item's payment")
+            let is_summed = entry.requires().any(|(other, it)| {
+                other.in_loop.is_none()
+                    && cx.compares(it, |id| id == Terms::VALUE, |id| terms.made_of(id, Taint::CARRIED | Taint::INPUT))
+            });
+            (cx.compares(condition, |id| id == Terms::VALUE, is_price) && !is_summed)
+                .then_some("takes the whole of `msg.value` as that item's payment")
         }
         _ => None,
     }

@@ -44,12 +44,22 @@ fn inflatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, total: Write<'_,
     if has_floor || is_seeded || locks_shares(cx, entry, shares, total.place) {
         return None;
     }
-    let division = entry.operations().find(|(_, it)| it.op == BinaryOp::Div && it.right == assets).map_or(total.step, |it| it.0);
-    let refuses_zero = entry.requires().any(|(_, it)| terms.parts(it).into_iter().any(|part| {
+    let division =
+        entry.operations().find(|(_, it)| it.op == BinaryOp::Div && it.right == assets).map_or(total.step, |it| it.0);
+    let refuses_zero = entry.requires().any(|(_, it)| {
+        terms.parts(it).into_iter().any(|part| {
         matches!(terms[part], Term::Eq(value, Terms::ZERO) if terms.mentions(value, assets) && value != assets)
-    }));
-    let message = format!("a gift to the contract raises the price of a share, until `{}` rounds a deposit down to nothing", entry.function.name);
-    let hit = Hit::new(&DONATION, cx, (entry, division), message).related_step(cx, (entry, total.step), "the shares are issued here");
+    })
+    });
+    let message = format!(
+        "a gift to the contract raises the price of a share, until `{}` rounds a deposit down to nothing",
+        entry.function.name
+    );
+    let hit = Hit::new(&DONATION, cx, (entry, division), message).related_step(
+        cx,
+        (entry, total.step),
+        "the shares are issued here",
+    );
     Some(hit.severity(if refuses_zero { Severity::Medium } else { Severity::High }))
 }
 
@@ -57,9 +67,15 @@ fn inflatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, total: Write<'_,
 fn locks_shares<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, shares: TermId, supply: TermId) -> bool {
     let terms = &cx.terms;
     let is_many = |id| terms.constant(id).is_some_and(|number| number.bit_len() > 6);
-    let is_first = |condition| matches!(terms[condition], Term::Eq(total, Terms::ZERO) if terms.place_of(total) == Some(supply));
-    let withholds = terms.alternatives(shares).into_iter().any(|it| matches!(terms[it], Term::Math(BinaryOp::Sub, _, kept) if is_many(kept)));
+    let is_first =
+        |condition| matches!(terms[condition], Term::Eq(total, Terms::ZERO) if terms.place_of(total) == Some(supply));
+    let withholds = terms
+        .alternatives(shares)
+        .into_iter()
+        .any(|it| matches!(terms[it], Term::Math(BinaryOp::Sub, _, kept) if is_many(kept)));
     let mints_fixed = entry.writes().any(|write| cx.change(write).amount().is_some_and(is_many));
-    let has_minimum = entry.requires().any(|(check, it)| entry.branches_to(check).any(is_first) && cx.compares(it, |_| true, is_many));
+    let has_minimum = entry
+        .requires()
+        .any(|(check, it)| entry.branches_to(check).any(is_first) && cx.compares(it, |_| true, is_many));
     withholds || mints_fixed || has_minimum
 }

@@ -77,26 +77,42 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
         let Some(signed) = signed(cx, entry) else { continue };
         let function = &entry.function.name;
         let (rule, missing, message) = match (signed.mark(), signed.unsigned_parameter(), signed.missing_domain()) {
-            (None, ..) => (&REUSABLE, Replay::NotConsumed, format!("`{function}` accepts the same signature again and again")),
-            (Some(mark), ..) if signed.is_malleable(mark) => {
-                (&REUSABLE, Replay::Malleable, format!("`{function}` records a signature's bytes, and its mirror image is valid too"))
+            (None, ..) => {
+                (&REUSABLE, Replay::NotConsumed, format!("`{function}` accepts the same signature again and again"))
             }
+            (Some(mark), ..) if signed.is_malleable(mark) => (
+                &REUSABLE,
+                Replay::Malleable,
+                format!("`{function}` records a signature's bytes, and its mirror image is valid too"),
+            ),
             (_, Some(parameter), _) => {
                 let name = &cx.model[parameter].name;
-                (&UNSIGNED, Replay::UnsignedParameter(parameter), format!("the signature does not cover `{name}`, so its holder picks it"))
+                (
+                    &UNSIGNED,
+                    Replay::UnsignedParameter(parameter),
+                    format!("the signature does not cover `{name}`, so its holder picks it"),
+                )
             }
-            (.., Some(what)) => (&NO_DOMAIN, Replay::NoDomain, format!("the signed message does not name {what}, so it is valid elsewhere too")),
+            (.., Some(what)) => (
+                &NO_DOMAIN,
+                Replay::NoDomain,
+                format!("the signed message does not name {what}, so it is valid elsewhere too"),
+            ),
             _ => continue,
         };
-        let sibling_mark = cx.actions().filter(|other| !other.is(entry)).find_map(|other| {
-            cx.users_site(other, self::signed(cx, other)?.mark()?.step)
-        });
+        let sibling_mark = cx
+            .actions()
+            .filter(|other| !other.is(entry))
+            .find_map(|other| cx.users_site(other, self::signed(cx, other)?.mark()?.step));
         // The check is often shared; the fault is in the function that does not follow it up.
         let site = entry.route(signed.step).into_iter().find(|site| cx.is_users(site.span));
-        let mut hit = Hit::new(rule, cx, (entry, signed.step), message).facts(Facts::SignatureReplay { missing, sibling_mark });
+        let mut hit =
+            Hit::new(rule, cx, (entry, signed.step), message).facts(Facts::SignatureReplay { missing, sibling_mark });
         if let (Some(site), Replay::NotConsumed) = (site, missing) {
             hit = hit.site(site).related_step(cx, (entry, signed.step), "the signature is checked here");
-            hit = sibling_mark.into_iter().fold(hit, |hit, mark| hit.related(mark.span, "a sibling marks its signature as used"));
+            hit = sibling_mark
+                .into_iter()
+                .fold(hit, |hit, mark| hit.related(mark.span, "a sibling marks its signature as used"));
         }
         hits.push(hit);
     }
@@ -106,9 +122,10 @@ impl<'e, 'm> Signed<'e, 'm> {
     /// Whether the signer fixed every input that a value depends on.
     fn covers(&self, value: TermId) -> bool {
         let terms = &self.cx.terms;
-        value == self.signer || self.leaves(value).into_iter().all(|leaf| {
-            terms.mentions(self.digest, leaf) || terms.mentions(self.signature, leaf) || self.is_pinned(leaf)
-        })
+        value == self.signer
+            || self.leaves(value).into_iter().all(|leaf| {
+                terms.mentions(self.digest, leaf) || terms.mentions(self.signature, leaf) || self.is_pinned(leaf)
+            })
     }
 
     /// The inputs in a value, down to the fields of a struct.
@@ -118,7 +135,10 @@ impl<'e, 'm> Signed<'e, 'm> {
         leaves.retain(|&leaf| terms.made_of(leaf, Taint::CHOSEN) && !matches!(self.cx.type_of(leaf), Type::Struct(_)));
         let is_hashed_whole = |&leaf: &TermId| {
             let Term::Field(base, _) = terms[leaf] else { return false };
-            terms.parts(self.digest).into_iter().any(|part| matches!(&terms[part], Term::List(items) if items.contains(&base)))
+            terms
+                .parts(self.digest)
+                .into_iter()
+                .any(|part| matches!(&terms[part], Term::List(items) if items.contains(&base)))
         };
         leaves.retain(|leaf| !is_hashed_whole(leaf));
         leaves
@@ -127,8 +147,17 @@ impl<'e, 'm> Signed<'e, 'm> {
     /// Whether a check ties an input to the signer or to a signed value.
     fn is_pinned(&self, input: TermId) -> bool {
         let terms = &self.cx.terms;
-        let is_signed = |id| terms.made_of(id, Taint::SIGNER) || (id != input && terms.made_of(id, Taint::INPUT) && terms.mentions(self.digest, id));
-        self.entry.requires().any(|(_, it)| self.cx.compares(it, |side| terms.is_made_from(side, input), |side| terms.ingredients(side).into_iter().any(is_signed)))
+        let is_signed = |id| {
+            terms.made_of(id, Taint::SIGNER)
+                || (id != input && terms.made_of(id, Taint::INPUT) && terms.mentions(self.digest, id))
+        };
+        self.entry.requires().any(|(_, it)| {
+            self.cx.compares(
+                it,
+                |side| terms.is_made_from(side, input),
+                |side| terms.ingredients(side).into_iter().any(is_signed),
+            )
+        })
     }
 
     /// The write after which the same message no longer works.
@@ -153,7 +182,9 @@ impl<'e, 'm> Signed<'e, 'm> {
     fn is_malleable(&self, mark: Write<'e, 'm>) -> bool {
         let terms = &self.cx.terms;
         let parts: Vec<_> = self.cx.inputs_of(self.signature);
-        let by_signature = terms.indexes(mark.place).any(|index| self.cx.inputs_of(index).iter().any(|it| parts.contains(it) && !self.cx.inputs_of(self.digest).contains(it)));
+        let by_signature = terms.indexes(mark.place).any(|index| {
+            self.cx.inputs_of(index).iter().any(|it| parts.contains(it) && !self.cx.inputs_of(self.digest).contains(it))
+        });
         let is_half_order = |id| terms.constant(id).is_some_and(|limit| limit.bit_len() == 255);
         by_signature && !self.entry.conditions().any(|(_, it)| self.cx.compares(it, |_| true, is_half_order))
     }
@@ -163,7 +194,10 @@ impl<'e, 'm> Signed<'e, 'm> {
         let mut values = vec![self.digest];
         for part in terms.collect(self.digest, |term| matches!(term, Term::Load { .. } | Term::Immutable(_))) {
             values.extend(cx.initial_values(part));
-            if terms.place_of(part).is_some_and(|place| terms.is_single(place)) && cx.type_of(part) == Type::FixedBytes(32) && cx.initial_values(part).is_empty() {
+            if terms.place_of(part).is_some_and(|place| terms.is_single(place))
+                && cx.type_of(part) == Type::FixedBytes(32)
+                && cx.initial_values(part).is_empty()
+            {
                 return None;
             }
         }
@@ -193,14 +227,16 @@ impl<'e, 'm> Signed<'e, 'm> {
         });
         let mut values = paid.flatten().chain(credited).filter(|&value| terms.made_of(value, Taint::INPUT));
         values.find_map(|value| {
-            let leaf = self.leaves(value).into_iter().find(|&leaf| terms.is_made_from(value, leaf) && !self.covers(leaf))?;
+            let leaf =
+                self.leaves(value).into_iter().find(|&leaf| terms.is_made_from(value, leaf) && !self.covers(leaf))?;
             cx.inputs_of(leaf).first().copied()
         })
     }
 
     /// Whether it pays its caller, whom the signer did not name.
     pub(super) fn pays_any_caller(&self) -> bool {
-        let pays = |to| self.entry.payments.iter().any(|payment| payment.is_out() && (payment.to == Terms::SENDER) == to);
+        let pays =
+            |to| self.entry.payments.iter().any(|payment| payment.is_out() && (payment.to == Terms::SENDER) == to);
         pays(true) && !pays(false) && !self.covers(Terms::SENDER) && !self.cx.takes_payment(self.entry)
     }
 }

@@ -31,7 +31,9 @@ pub(super) fn is_quote(call: &Message<'_>) -> bool {
     is_known
         || name.starts_with("quoteexact")
         || name.starts_with("getamount")
-        || (call.is_static && (name.contains("spot") || name.trim_start_matches("get").starts_with("reserve") && name != "getreservedata"))
+        || (call.is_static
+            && (name.contains("spot")
+                || name.trim_start_matches("get").starts_with("reserve") && name != "getreservedata"))
 }
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
@@ -39,10 +41,15 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.entries.iter().filter(|entry| !entry.is_setup) {
         for (step, call) in entry.calls() {
             let is_spot = is_quote(call) || is_pool_balance(cx, entry, call);
-            if !is_spot || !is_price(cx, entry, call) || trades_there(cx, entry, step, call) || is_bounded(cx, entry, call.result) {
+            if !is_spot
+                || !is_price(cx, entry, call)
+                || trades_there(cx, entry, step, call)
+                || is_bounded(cx, entry, call.result)
+            {
                 continue;
             }
-            let message = format!("`{}` goes by the pool's price of this instant, which one trade can move", entry.function.name);
+            let message =
+                format!("`{}` goes by the pool's price of this instant, which one trade can move", entry.function.name);
             let hit = Hit::new(&SPOT_PRICE, cx, (entry, step), message);
             hits.push(if entry.changes_state() {
                 hit.low_unless(entry.gate < Gate::Role)
@@ -54,7 +61,10 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 }
 
 fn has_other_source(cx: &ContractAnalysis<'_>) -> bool {
-    cx.entries.iter().flat_map(|entry| entry.calls()).any(|(_, call)| matches!(call.name, "latestRoundData" | "observe" | "consult"))
+    cx.entries
+        .iter()
+        .flat_map(|entry| entry.calls())
+        .any(|(_, call)| matches!(call.name, "latestRoundData" | "observe" | "consult"))
 }
 
 fn uses<'a>(entry: &'a Entry<'_>) -> impl Iterator<Item = TermId> + 'a {
@@ -69,25 +79,31 @@ fn is_pool_balance<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, call: &Mess
         return false;
     }
     let is_other_balance = |id| {
-        id != call.result && match &terms[id] {
-            Term::Returned { operands, .. } => operands[1..] == [holder],
-            Term::Apply("balance", account) => account[..] == [holder],
-            _ => false,
-        }
+        id != call.result
+            && match &terms[id] {
+                Term::Returned { operands, .. } => operands[1..] == [holder],
+                Term::Apply("balance", account) => account[..] == [holder],
+                _ => false,
+            }
     };
     let has_other = |value| terms.ingredients(value).into_iter().any(is_other_balance);
-    let quotients = uses(entry).flat_map(|value| terms.collect(value, |term| matches!(term, Term::Math(BinaryOp::Div, ..) | Term::Apply("routine", _))));
+    let quotients = uses(entry).flat_map(|value| {
+        terms.collect(value, |term| matches!(term, Term::Math(BinaryOp::Div, ..) | Term::Apply("routine", _)))
+    });
     quotients.into_iter().any(|quotient| terms.is_made_from(quotient, call.result) && has_other(quotient))
 }
 
 /// Whether the answer is computed with or paid out, other than by being weighted with time.
 fn is_price<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, call: &Message<'m>) -> bool {
     let terms = &cx.terms;
-    let is_direct = call.name.to_lowercase().contains("spot") || call.name.starts_with("getAmount") || call.name.starts_with("quote");
+    let is_direct = call.name.to_lowercase().contains("spot")
+        || call.name.starts_with("getAmount")
+        || call.name.starts_with("quote");
     let is_cumulative = entry.calls().any(|(_, other)| other.name.contains("Cumulative"));
     let is_scaled = |value| {
         terms.parts(value).into_iter().any(|part| {
-            matches!(terms[part], Term::Math(BinaryOp::Div | BinaryOp::Mul, ..) | Term::Apply("routine", _)) && terms.is_made_from(part, call.result)
+            matches!(terms[part], Term::Math(BinaryOp::Div | BinaryOp::Mul, ..) | Term::Apply("routine", _))
+                && terms.is_made_from(part, call.result)
         })
     };
     let mut values = uses(entry).filter(|&value| terms.mentions(value, call.result));
@@ -105,7 +121,9 @@ fn is_time_weighted(cx: &ContractAnalysis<'_>, value: TermId, price: TermId) -> 
 /// Whether the quote goes into a trade, which is the matter of slippage and not of valuation.
 fn trades_there<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, quote: &Step<'m>, call: &Message<'m>) -> bool {
     entry.calls().any(|(step, trade)| {
-        let is_trade = ["swap", "exactInput", "exactOutput", "addLiquidity", "exchange"].iter().any(|it| trade.name.starts_with(it));
+        let is_trade = ["swap", "exactInput", "exactOutput", "addLiquidity", "exchange"]
+            .iter()
+            .any(|it| trade.name.starts_with(it));
         let is_fed = trade.args.iter().any(|&arg| cx.terms.mentions(arg, call.result));
         step.index > quote.index && ((is_trade && is_fed) || (trade.target == call.target && trade.name == "mint"))
     })
@@ -115,11 +133,15 @@ fn trades_there<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, quote: &Step<'
 fn is_bounded<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, price: TermId) -> bool {
     let terms = &cx.terms;
     let references = entry.calls().filter(|(_, other)| {
-        other.is_static && !is_quote(other) && !["balanceOf", "decimals", "totalSupply", "token0", "token1"].contains(&other.name)
+        other.is_static
+            && !is_quote(other)
+            && !["balanceOf", "decimals", "totalSupply", "token0", "token1"].contains(&other.name)
     });
     let references: Vec<_> = references.map(|(_, other)| other.result).collect();
     entry.conditions().any(|(_, condition)| {
         let is_about_amounts = terms.depends_on(condition, Taint::SENDER);
-        !is_about_amounts && terms.mentions(condition, price) && references.iter().any(|&it| terms.mentions(condition, it))
+        !is_about_amounts
+            && terms.mentions(condition, price)
+            && references.iter().any(|&it| terms.mentions(condition, it))
     })
 }

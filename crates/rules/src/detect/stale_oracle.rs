@@ -1,9 +1,9 @@
 //! Prices that may be old.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::{Node, StmtKind, Type, VariableId, VariableKind};
+use salve_solidity::model::{Node, StmtKind, VariableId};
 
-use super::{Detector, Facts, Hit, Rule, rule::fixture};
+use super::{Detector, Facts, Hit, Rule, intent, rule::fixture};
 use crate::analysis::{
     ContractAnalysis, Effect, Entry, Gate, Message, Scenario, Site, Step, Taint, Term, TermId, Terms, Value,
 };
@@ -72,7 +72,8 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in &cx.entries {
         for (step, call) in entry.calls() {
             let Some(feed) = feed(cx, call) else { continue };
-            let is_item = |id, position: Option<usize>| position.is_some_and(|it| cx.terms[id] == Term::Item(call.result, it));
+            let is_item =
+                |id, position: Option<usize>| position.is_some_and(|it| cx.terms[id] == Term::Item(call.result, it));
             let is_time = |id| match cx.terms[id] {
                 Term::Field(base, field) => base == call.result && cx.model[field].name.contains("ime"),
                 _ => is_item(id, feed.time),
@@ -81,7 +82,9 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             let holds = |value, test: &dyn Fn(TermId) -> bool| cx.terms.parts(value).into_iter().any(test);
             let used = || entry.outputs().chain(entry.result);
             // An uptime feed's answer is only compared with a constant.
-            let is_compared = entry.conditions().any(|(_, it)| cx.compares(it, |side| holds(side, &is_price), |other| cx.terms.constant(other).is_none()));
+            let is_compared = entry.conditions().any(|(_, it)| {
+                cx.compares(it, |side| holds(side, &is_price), |other| cx.terms.constant(other).is_none())
+            });
             let is_handed_on = entry.result.is_some_and(|result| cx.terms.ingredients(result).into_iter().any(is_time));
             match age_check(cx, entry, &is_time) {
                 Some(check) => checked = checked.or(Some(check)),
@@ -99,7 +102,9 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
         let facts = Facts::StaleOracle {
             updated_at: time.and_then(|position| variable_at(cx, step.site, position)),
             sibling_check: checked.map(|(check, _)| check.site),
-            max_age: checked.and_then(|(check, _)| limit_in(cx, check.site)).or_else(|| unused_limit(cx)),
+            max_age: checked.and_then(|(check, _)| limit_in(cx, check.site)).or_else(|| {
+                intent::setting_named(cx, &["_age", "maxage", "priceage", "oracleage", "feedage", "stale", "heartbeat"])
+            }),
         };
         hits.push(hit.facts(facts).low_unless(entry.changes_state() || checked.is_none()));
     }
@@ -107,7 +112,11 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 }
 
 /// The check or branch that tells a fresh time from one that is a year old.
-fn age_check<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>, is_time: &dyn Fn(TermId) -> bool) -> Option<(&'e Step<'m>, TermId)> {
+fn age_check<'e, 'm>(
+    cx: &ContractAnalysis<'m>,
+    entry: &'e Entry<'m>,
+    is_time: &dyn Fn(TermId) -> bool,
+) -> Option<(&'e Step<'m>, TermId)> {
     let terms = &cx.terms;
     let aged = |age: u64| {
         Scenario::new(terms, move |id| match terms[id] {
@@ -121,7 +130,8 @@ fn age_check<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>, is_time: &
     let (mut old, mut fresh) = (aged(YEAR), aged(1));
     entry.conditions().find(|&(step, condition)| {
         let mut tests = terms.collect(condition, |term| matches!(term, Term::Lt(..))).into_iter();
-        let tells_apart = tests.any(|test| old.truth(test).zip(fresh.truth(test)).is_some_and(|(old, fresh)| old != fresh));
+        let tells_apart =
+            tests.any(|test| old.truth(test).zip(fresh.truth(test)).is_some_and(|(old, fresh)| old != fresh));
         let is_branch = matches!(step.effect, Effect::Test(_));
         tells_apart && (is_branch || old.truth(condition) == Some(false) || is_optional(cx, condition))
     })
@@ -135,36 +145,26 @@ fn is_optional(cx: &ContractAnalysis<'_>, condition: TermId) -> bool {
 fn variable_at(cx: &ContractAnalysis<'_>, call: Site, position: usize) -> Option<VariableId> {
     let mut found = None;
     cx.model[call.function].walk_stmts(&mut |stmt| {
-        if let StmtKind::Declare { variables, .. } = &stmt.kind && stmt.span == call.statement {
+        if let StmtKind::Declare { variables, .. } = &stmt.kind
+            && stmt.span == call.statement
+        {
             found = variables.get(position).copied().flatten();
         }
     });
     found
 }
 
-fn is_setting(cx: &ContractAnalysis<'_>, variable: VariableId) -> bool {
-    let variable = &cx.model[variable];
-    matches!(variable.kind, VariableKind::State | VariableKind::Constant | VariableKind::Immutable) && matches!(variable.ty, Type::Uint(_))
-}
-
 /// The setting that a check names.
 fn limit_in(cx: &ContractAnalysis<'_>, check: Site) -> Option<VariableId> {
     let mut found = None;
     cx.model[check.function].walk(&mut |node| {
-        if let Node::Expr(expr) = node && check.span.contains(expr.span) {
-            found = found.or(expr.as_variable().filter(|&variable| is_setting(cx, variable)));
+        if let Node::Expr(expr) = node
+            && check.span.contains(expr.span)
+        {
+            found = found.or(expr.as_variable().filter(|&variable| intent::is_setting(cx, variable)));
         }
     });
     found
-}
-
-/// A setting whose name says that it is a greatest age. It only suggests a fix.
-fn unused_limit(cx: &ContractAnalysis<'_>) -> Option<VariableId> {
-    let variables = cx.model.lineage(cx.contract.id).flat_map(|base| base.variables.iter().copied());
-    variables.filter(|&variable| is_setting(cx, variable)).find(|&variable| {
-        let name = cx.model[variable].name.to_lowercase();
-        name.ends_with("age") && name.contains("max") || name.contains("stale") || name.contains("heartbeat")
-    })
 }
 
 fn pushed<'m>(cx: &ContractAnalysis<'m>, reporter: &Entry<'m>) -> Vec<Hit> {
@@ -174,14 +174,21 @@ fn pushed<'m>(cx: &ContractAnalysis<'m>, reporter: &Entry<'m>) -> Vec<Hit> {
     let (Some(stamp), Some(price)) = (stamp, price) else { return Vec::new() };
     let is_stamp = |id| terms.place_of(id).is_some_and(|place| terms.may_overlap(place, stamp.place));
     let users = || cx.entries.iter().filter(|entry| !entry.is(reporter) && cx.reads(entry, price.place));
-    let refusing = users().find_map(|entry| age_check(cx, entry, &is_stamp).filter(|it| matches!(it.0.effect, Effect::Require(_))));
+    let refusing = users()
+        .find_map(|entry| age_check(cx, entry, &is_stamp).filter(|it| matches!(it.0.effect, Effect::Require(_))));
     let Some((check, _)) = refusing else { return Vec::new() };
     let careless = users().filter(|entry| entry.gate < Gate::Role && age_check(cx, entry, &is_stamp).is_none());
     let hits = careless.filter_map(|entry| {
-        let step = entry.steps.iter().find(|step| step.outputs().into_iter().any(|it| terms.made_of(it, Taint::STORAGE) && terms.reads(it, price.place)))?;
+        let step = entry.steps.iter().find(|step| {
+            step.outputs().into_iter().any(|it| terms.made_of(it, Taint::STORAGE) && terms.reads(it, price.place))
+        })?;
         let message = format!("`{}` uses `{}` however old it is", entry.function.name, cx.name_of(price.place));
         let facts = Facts::Inconsistent { sibling: check.site.function, has: check.site };
-        Some(Hit::new(&STALE_PUSHED, cx, (entry, step), message).related(check.site.span, "its age is checked here").facts(facts))
+        Some(
+            Hit::new(&STALE_PUSHED, cx, (entry, step), message)
+                .related(check.site.span, "its age is checked here")
+                .facts(facts),
+        )
     });
     hits.collect()
 }

@@ -54,13 +54,21 @@ fn exact<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, cond
         Term::Eq(Terms::NOW, moment) if moment != Terms::ZERO => Some((part, moment)),
         _ => None,
     })?;
-    let stamp = terms.place_of(moment).and_then(|place| entry.writes().find(|it| it.place == place && it.value == Terms::NOW));
+    let stamp =
+        terms.place_of(moment).and_then(|place| entry.writes().find(|it| it.place == place && it.value == Terms::NOW));
     let is_required = matches!(step.effect, Effect::Require(_));
     if let Some(stamp) = stamp {
-        let hit = Hit::new(&EXACT_TIME, cx, (entry, step), "this allows one call for each timestamp, which is not one for each block on every chain");
-        return is_required.then(|| hit.severity(Severity::Low).related_step(cx, (entry, stamp.step), "the time is stored here"));
+        let hit = Hit::new(
+            &EXACT_TIME,
+            cx,
+            (entry, step),
+            "this allows one call for each timestamp, which is not one for each block on every chain",
+        );
+        return is_required
+            .then(|| hit.severity(Severity::Low).related_step(cx, (entry, stamp.step), "the time is stored here"));
     }
-    let is_last_update = terms.place_of(moment).is_some_and(|place| cx.writes_to(place).any(|(_, write)| write.value == Terms::NOW));
+    let is_last_update =
+        terms.place_of(moment).is_some_and(|place| cx.writes_to(place).any(|(_, write)| write.value == Terms::NOW));
     let unlocks = entry.steps.iter().any(|it| it.changes_state() && entry.known_at(it).any(|known| known == same));
     let is_deadline = is_required && terms.are_opposite(condition, same);
     let message = format!("`{}` depends on a block having exactly this timestamp", entry.function.name);

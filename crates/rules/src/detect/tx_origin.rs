@@ -35,7 +35,9 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
         let own: Vec<_> = origins.iter().filter(in_step).copied().collect();
         let origins = if own.is_empty() { feeding(cx, entry, step) } else { own };
         let hit = Hit::new(&ORIGIN_AUTH, cx, (entry, step), message);
-        let hit = origins.iter().fold(hit, |hit, &origin| hit.related(origin, "any contract that this account calls can act as it"));
+        let hit = origins
+            .iter()
+            .fold(hit, |hit, &origin| hit.related(origin, "any contract that this account calls can act as it"));
         hits.push(hit.facts(Facts::TxOrigin { origins }));
     }
 }
@@ -47,7 +49,11 @@ fn feeding<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) ->
     earlier.filter(|it| !is_logged(it)).map(|it| it.site.span).collect()
 }
 
-fn abuse<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>, effect: &'e Step<'m>) -> Option<(&'e Step<'m>, String)> {
+fn abuse<'e, 'm>(
+    cx: &ContractAnalysis<'m>,
+    entry: &'e Entry<'m>,
+    effect: &'e Step<'m>,
+) -> Option<(&'e Step<'m>, String)> {
     let terms = &cx.terms;
     let needed = entry.needed_for(effect);
     let is_direct = needed.iter().any(|&it| terms[it] == Term::Eq(Terms::SENDER, Terms::ORIGIN));
@@ -59,15 +65,24 @@ fn abuse<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>, effect: &'e St
     if stranger.refutes(needed) {
         let mut tests = entry.conditions().filter(|it| terms.depends_on(it.1, Taint::ORIGIN));
         if let Some((check, _)) = tests.find(|it| stranger.truth(it.1).is_some()) {
-            return Some((check, format!("`{function}` trusts `tx.origin`, so any contract that the trusted account calls can use it")));
+            return Some((
+                check,
+                format!("`{function}` trusts `tx.origin`, so any contract that the trusted account calls can use it"),
+            ));
         }
     }
     let spends = match effect.effect {
         Effect::Write { place, value } => {
             let change = cx.change(crate::analysis::Write { step: effect, place, value });
-            terms.indexed_by(place, Taint::ORIGIN) && (change.lowers() || terms.made_of(value, Taint::INPUT) && !change.is_credit())
+            terms.indexed_by(place, Taint::ORIGIN)
+                && (change.lowers() || terms.made_of(value, Taint::INPUT) && !change.is_credit())
         }
         _ => entry.payments.iter().any(|payment| payment.step == effect.index && payment.from == Terms::ORIGIN),
     };
-    spends.then(|| (effect, format!("`{function}` acts for `tx.origin`, so any contract that an account calls can use what it holds")))
+    spends.then(|| {
+        (
+            effect,
+            format!("`{function}` acts for `tx.origin`, so any contract that an account calls can use what it holds"),
+        )
+    })
 }

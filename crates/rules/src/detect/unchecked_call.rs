@@ -43,7 +43,9 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
                 hits.extend(dropped(cx, trace, step, call));
             } else if call.value.is_some() && is_swallowed(cx, trace, step, success) {
                 let message = "if this payment fails, what was booked before it stays booked";
-                hits.push(Hit::new(&SWALLOWED_FAILURE, cx, (trace, step), message).facts(Facts::Unchecked { result: None }));
+                hits.push(
+                    Hit::new(&SWALLOWED_FAILURE, cx, (trace, step), message).facts(Facts::Unchecked { result: None }),
+                );
             }
         }
     }
@@ -66,18 +68,32 @@ pub(super) fn is_used<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, call: &S
 fn accumulates(cx: &ContractAnalysis<'_>, part: TermId, outcome: TermId) -> bool {
     let terms = &cx.terms;
     let combines = matches!(terms[part], Term::And(..) | Term::Math(..) | Term::Apply("with", _));
-    combines && terms.mentions(part, outcome) && (terms.made_of(part, Taint::CARRIED) || matches!(terms[part], Term::Apply(..)))
+    combines
+        && terms.mentions(part, outcome)
+        && (terms.made_of(part, Taint::CARRIED) || matches!(terms[part], Term::Apply(..)))
 }
 
 fn dropped<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, step: &Step<'m>, call: &Message<'m>) -> Option<Hit> {
-    let is_read_another_way = call.in_assembly && (call.is_static || is_used(cx, trace, step, call.result) || step.site.statement != step.site.span);
-    if call.in_try || is_read_another_way || call.low_level == Some(LowLevel::StaticCall) && !is_used(cx, trace, step, call.result) {
+    let is_read_another_way = call.in_assembly
+        && (call.is_static || is_used(cx, trace, step, call.result) || step.site.statement != step.site.span);
+    if call.in_try
+        || is_read_another_way
+        || call.low_level == Some(LowLevel::StaticCall) && !is_used(cx, trace, step, call.result)
+    {
         return None;
     }
     let site = dropping_site(cx, trace, step);
     let what = if call.value.is_some() { "payment" } else { "call" };
-    let hit = Hit::new(&UNCHECKED_CALL, cx, (trace, step), format!("if this {what} fails, `{}` goes on as if it had worked", trace.function.name));
-    let hit = hit.site(site).related(step.site.span, "the call is made here").facts(Facts::Unchecked { result: receiver(cx, site) });
+    let hit = Hit::new(
+        &UNCHECKED_CALL,
+        cx,
+        (trace, step),
+        format!("if this {what} fails, `{}` goes on as if it had worked", trace.function.name),
+    );
+    let hit = hit
+        .site(site)
+        .related(step.site.span, "the call is made here")
+        .facts(Facts::Unchecked { result: receiver(cx, site) });
     let is_booked = trace.writes().next().is_some() || call.is_delegate() || !call.name.is_empty();
     // A hook with capped gas and no ether is meant to be optional.
     let is_optional = call.value.is_none() && call.gas.is_some() && !call.in_assembly;
@@ -88,7 +104,8 @@ fn dropped<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, step: &Step<'m>, ca
 pub(super) fn dropping_site<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, step: &Step<'m>) -> Site {
     let returns_flag = |site: &Site| {
         let function = &cx.model[site.function];
-        function.returns.first().is_some_and(|&it| cx.model[it].ty == salve_solidity::model::Type::Bool) && is_kept(cx, *site)
+        function.returns.first().is_some_and(|&it| cx.model[it].ty == salve_solidity::model::Type::Bool)
+            && is_kept(cx, *site)
     };
     let route = trace.route(step);
     route.iter().rfind(|site| !returns_flag(site)).copied().unwrap_or(step.site)
@@ -104,12 +121,16 @@ pub(super) fn receiver(cx: &ContractAnalysis<'_>, site: Site) -> Option<Variable
     let mut found = None;
     cx.model[site.function].walk(&mut |node| match node {
         Node::Stmt(stmt) => {
-            if let StmtKind::Declare { variables, value: Some(value) } = &stmt.kind && value.span == site.span {
+            if let StmtKind::Declare { variables, value: Some(value) } = &stmt.kind
+                && value.span == site.span
+            {
                 found = variables.first().copied().flatten();
             }
         }
         Node::Expr(expr) => {
-            if let ExprKind::Assign { target, value, .. } = &expr.kind && value.span == site.span {
+            if let ExprKind::Assign { target, value, .. } = &expr.kind
+                && value.span == site.span
+            {
                 found = match &target.kind {
                     ExprKind::Tuple(parts) => parts.first().and_then(|first| first.as_ref()?.as_variable()),
                     _ => target.as_variable(),
@@ -125,9 +146,12 @@ pub(super) fn is_swallowed<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, cal
     let terms = &cx.terms;
     let later = || trace.steps[call.index + 1..].iter();
     let is_handled = later().any(|step| {
-        let reacts = step.changes_state() && trace.known_at(step).chain(step.outputs()).any(|it| terms.mentions(it, outcome));
+        let reacts =
+            step.changes_state() && trace.known_at(step).chain(step.outputs()).any(|it| terms.mentions(it, outcome));
         reacts || matches!(step.effect, Effect::Require(it) if terms.mentions(it, outcome))
     });
     let mut earlier = trace.writes().filter(|write| write.step.index < call.index && !cx.is_lock(write.place));
-    !is_handled && trace.function.is_entry() && earlier.any(|write| cx.change(write).lowers() || write.value == crate::analysis::Terms::ONE)
+    !is_handled
+        && trace.function.is_entry()
+        && earlier.any(|write| cx.change(write).lowers() || write.value == crate::analysis::Terms::ONE)
 }

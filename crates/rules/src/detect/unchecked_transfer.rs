@@ -39,7 +39,10 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             };
             let is_measured = trace.steps[step.index..].iter().any(|later| {
                 let mut values = later.outputs().into_iter().chain(later.condition());
-                values.any(|value| value > call.result && cx.terms.parts(value).into_iter().any(|it| it > call.result && is_reading(cx, it)))
+                values.any(|value| {
+                    value > call.result
+                        && cx.terms.parts(value).into_iter().any(|it| it > call.result && is_reading(cx, it))
+                })
             });
             let is_heeded = unchecked_call::is_used(cx, trace, step, call.result)
                 && (call.low_level.is_some() || !unchecked_call::is_swallowed(cx, trace, step, call.result));
@@ -47,9 +50,14 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
                 continue;
             }
             let site = unchecked_call::dropping_site(cx, trace, step);
-            let message = format!("if the token returns `false`, `{}` goes on as if `{}` had worked", trace.function.name, call.name);
+            let message = format!(
+                "if the token returns `false`, `{}` goes on as if `{}` had worked",
+                trace.function.name, call.name
+            );
             let facts = Facts::Unchecked { result: unchecked_call::receiver(cx, site) };
-            hits.push(Hit::new(&UNCHECKED_TRANSFER, cx, (trace, step), message).site(site).severity(severity).facts(facts));
+            hits.push(
+                Hit::new(&UNCHECKED_TRANSFER, cx, (trace, step), message).site(site).severity(severity).facts(facts),
+            );
         }
     }
 }

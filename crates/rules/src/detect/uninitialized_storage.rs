@@ -64,15 +64,28 @@ fn wild_pointers(cx: &ContractAnalysis<'_>, function: &Function) -> Vec<Hit> {
         for &variable in variables.iter().flatten().filter(|&&it| cx.model[it].is_storage_pointer()) {
             let (mut is_assigned, mut uses) = (false, Vec::new());
             function.walk_exprs(&mut |expr| match &expr.kind {
-                ExprKind::Assign { target, .. } if target.any(|it| matches!(it.kind, ExprKind::Slot(it) if it == variable)) => is_assigned = true,
+                ExprKind::Assign { target, .. }
+                    if target.any(|it| matches!(it.kind, ExprKind::Slot(it) if it == variable)) =>
+                {
+                    is_assigned = true
+                }
                 ExprKind::Assign { target, .. } if names(target, variable) => is_assigned |= uses.is_empty(),
-                ExprKind::Assign { target, .. } if target.root().as_variable() == Some(variable) => uses.push(expr.span),
-                ExprKind::Call(call) if call.callee.receiver().and_then(|it| it.root().as_variable()) == Some(variable) => uses.push(expr.span),
+                ExprKind::Assign { target, .. } if target.root().as_variable() == Some(variable) => {
+                    uses.push(expr.span)
+                }
+                ExprKind::Call(call)
+                    if call.callee.receiver().and_then(|it| it.root().as_variable()) == Some(variable) =>
+                {
+                    uses.push(expr.span)
+                }
                 _ => {}
             });
             if let Some(&first) = uses.first().filter(|_| !is_assigned) {
                 let site = Site { function: function.id, span: stmt.span, statement: stmt.span };
-                let message = format!("`{}` points at slot 0, so writing to it overwrites the contract's first variables", cx.model[variable].name);
+                let message = format!(
+                    "`{}` points at slot 0, so writing to it overwrites the contract's first variables",
+                    cx.model[variable].name
+                );
                 let hit = Hit::at(&WILD_POINTER, function.id, site, message).related(first, "it is written here");
                 hits.push(hit.facts(Facts::UninitializedStorage { variable }));
             }
@@ -91,26 +104,40 @@ fn names(target: &salve_solidity::model::Expr, variable: VariableId) -> bool {
 fn lost_on_proxy(cx: &ContractAnalysis<'_>) -> Vec<Hit> {
     let Some(deployment) = &cx.deployment else { return Vec::new() };
     let initializers = || cx.entries.iter().filter(|entry| entry.is_setup);
-    let is_implementation = unprotected_upgrade::is_upgradeable(cx) || initializers().any(|it| cx.shuts_out(deployment, it));
-    let lost = deployment.writes().filter(|write| is_implementation && write.value != Terms::ZERO).filter_map(|write| {
-        let variable = cx.variables(write.place).last().filter(|&it| cx.model[it].kind == VariableKind::State)?;
-        // Code that locks the implementation reads its own mark there, and zero on the proxy, on purpose.
-        if cx.entries.iter().any(|it| (it.is_setup || super::unprotected_initializer::sets_up(cx, it)) && cx.writes(it, write.place)) || cx.is_lock(write.place) {
-            return None;
-        }
-        let is_counter = cx.writes_to(write.place).any(|(_, it)| cx.change(it).is_credit());
-        let reader = cx.actions().find(|entry| cx.reads(entry, write.place))?;
-        let message = format!("behind a proxy `{}` is zero: this value goes to the implementation's storage", cx.model[variable].name);
-        let hit = Hit::at(&LOST_ON_PROXY, reader.function.id, write.step.site, message).facts(Facts::LostInitialValue { variable });
-        Some(hit.related(reader.function.header.name, "this reads it").low_unless(!is_counter))
-    });
+    let is_implementation =
+        unprotected_upgrade::is_upgradeable(cx) || initializers().any(|it| cx.shuts_out(deployment, it));
+    let lost =
+        deployment.writes().filter(|write| is_implementation && write.value != Terms::ZERO).filter_map(|write| {
+            let variable = cx.variables(write.place).last().filter(|&it| cx.model[it].kind == VariableKind::State)?;
+            // Code that locks the implementation reads its own mark there, and zero on the proxy, on purpose.
+            if cx.entries.iter().any(|it| {
+                (it.is_setup || super::unprotected_initializer::sets_up(cx, it)) && cx.writes(it, write.place)
+            }) || cx.is_lock(write.place)
+            {
+                return None;
+            }
+            let is_counter = cx.writes_to(write.place).any(|(_, it)| cx.change(it).is_credit());
+            let reader = cx.actions().find(|entry| cx.reads(entry, write.place))?;
+            let message = format!(
+                "behind a proxy `{}` is zero: this value goes to the implementation's storage",
+                cx.model[variable].name
+            );
+            let hit = Hit::at(&LOST_ON_PROXY, reader.function.id, write.step.site, message)
+                .facts(Facts::LostInitialValue { variable });
+            Some(hit.related(reader.function.header.name, "this reads it").low_unless(!is_counter))
+        });
     lost.collect()
 }
 
 fn never_set<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let terms = &cx.terms;
     let is_unset = |place: TermId| {
-        let is_own_guard = |writer: &Entry<'m>| writer.gate == Gate::Role && writer.requires().any(|(_, it)| cx.keys_about_caller(it).iter().any(|&key| key == place || is_unset_successor(cx, key, place)));
+        let is_own_guard = |writer: &Entry<'m>| {
+            writer.gate == Gate::Role
+                && writer.requires().any(|(_, it)| {
+                    cx.keys_about_caller(it).iter().any(|&key| key == place || is_unset_successor(cx, key, place))
+                })
+        };
         terms.is_single(place)
             && matches!(cx.type_of(place), Type::Address | Type::Contract(_))
             && !cx.setups().any(|setup| cx.writes(setup, place))
@@ -122,8 +149,17 @@ fn never_set<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     }));
     let (step, place) = entry.steps.iter().filter(|_| !is_blind).find_map(|step| {
         let relied_on = match (step.as_call(), step.condition()) {
-            (Some(call), _) => entry.payments.iter().filter(|it| it.step == step.index).map(|it| it.to).chain([call.target]).filter_map(|it| terms.place_of(it)).collect(),
-            (_, Some(condition)) if matches!(terms[condition], Term::Eq(Terms::SENDER, _)) => cx.keys_about_caller(condition),
+            (Some(call), _) => entry
+                .payments
+                .iter()
+                .filter(|it| it.step == step.index)
+                .map(|it| it.to)
+                .chain([call.target])
+                .filter_map(|it| terms.place_of(it))
+                .collect(),
+            (_, Some(condition)) if matches!(terms[condition], Term::Eq(Terms::SENDER, _)) => {
+                cx.keys_about_caller(condition)
+            }
             _ => Vec::new(),
         };
         let is_optional = |place| entry.branches_to(step).any(|it| terms.reads(it, place));
@@ -132,7 +168,8 @@ fn never_set<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let message = format!("`{}` is never set, so it is always the zero address", cx.name_of(place));
     let hit = Hit::new(&NEVER_SET, cx, (entry, step), message);
     let declared = cx.variables(place).next().map(|variable| cx.model[variable].span).filter(|&span| cx.is_users(span));
-    let setup = cx.setups().last().map(|setup| super::hit::name_of(setup.function)).filter(|site| cx.is_users(site.span));
+    let setup =
+        cx.setups().last().map(|setup| super::hit::name_of(setup.function)).filter(|site| cx.is_users(site.span));
     let site = declared.map(|span| Site { function: entry.function.id, span, statement: span }).or(setup)?;
     Some(hit.site(site).related_step(cx, (entry, step), "it is relied on here"))
 }

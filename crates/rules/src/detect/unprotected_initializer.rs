@@ -63,7 +63,8 @@ pub(super) fn sets_up<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> bool 
     let is_used = |write: &Write<'_, 'm>| cx.actions().any(|other| !other.is(entry) && cx.reads(other, write.place));
     let is_setter = name.starts_with("set") || name.starts_with("change") || name.starts_with("add");
     let has_initializer = cx.entries.iter().any(|other| other.is_setup);
-    (is_named_so && configured.iter().any(is_used)) || (appoints_first && !is_setter && !has_initializer && !has_constructor(cx))
+    (is_named_so && configured.iter().any(is_used))
+        || (appoints_first && !is_setter && !has_initializer && !has_constructor(cx))
 }
 
 fn has_constructor(cx: &ContractAnalysis<'_>) -> bool {
@@ -82,12 +83,19 @@ fn configured<'e, 'm>(cx: &'e ContractAnalysis<'m>, entry: &'e Entry<'m>) -> imp
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.entries.iter().filter(|entry| entry.gate == Gate::Open) {
-        let hit = if entry.is_setup { later_step(cx, entry).or_else(|| unlocked(cx, entry)) } else { repeatable(cx, entry) };
+        let hit =
+            if entry.is_setup { later_step(cx, entry).or_else(|| unlocked(cx, entry)) } else { repeatable(cx, entry) };
         hits.extend(hit);
     }
 }
 
-fn hit<'m>(rule: &'static Rule, cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>, message: String) -> Hit {
+fn hit<'m>(
+    rule: &'static Rule,
+    cx: &ContractAnalysis<'m>,
+    entry: &Entry<'m>,
+    write: Write<'_, 'm>,
+    message: String,
+) -> Hit {
     let accounts = configured(cx, entry).filter(|it| cx.type_of(it.place).is_account() || cx.is_role(it.place));
     let facts = Facts::Initializer {
         run_once: run_once_modifier(cx),
@@ -111,7 +119,8 @@ fn repeatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
 fn later_step<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let appoints = |trace: &Trace<'m>| trace.writes().any(|write| cx.is_role(write.place));
     let comes_before = |first: &&Trace<'m>| {
-        let is_older = !appoints(entry) || cx.shuts_out(entry, first) || first.function.kind == FunctionKind::Constructor;
+        let is_older =
+            !appoints(entry) || cx.shuts_out(entry, first) || first.function.kind == FunctionKind::Constructor;
         !std::ptr::eq(*first, &entry.trace) && appoints(first) && !cx.shuts_out(first, entry) && is_older
     };
     cx.setups().find(comes_before)?;
@@ -130,13 +139,15 @@ fn unlocked<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let fatal = steps.find(|(other, step)| {
         let destroys = matches!(step.effect, Effect::SelfDestruct)
             || step.as_call().is_some_and(|call| call.is_delegate() && cx.terms.made_of(call.target, Taint::INPUT));
-        let only_behind_proxy = |it| matches!(cx.terms[it], Term::Not(same) if matches!(cx.terms[same], Term::Eq(Terms::THIS, _)));
+        let only_behind_proxy =
+            |it| matches!(cx.terms[it], Term::Not(same) if matches!(cx.terms[same], Term::Eq(Terms::THIS, _)));
         destroys && !other.needed_for(step).into_iter().any(only_behind_proxy)
     });
     if fatal.is_none() && !unprotected_upgrade::is_upgradeable(cx) {
         return None;
     }
-    let message = format!("anyone can call `{}` on the implementation itself and become its owner", entry.function.name);
+    let message =
+        format!("anyone can call `{}` on the implementation itself and become its owner", entry.function.name);
     let hit = hit(&UNLOCKED, cx, entry, write, message).facts(Facts::None);
     Some(match fatal {
         Some((other, step)) => hit
@@ -150,6 +161,7 @@ fn unlocked<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
 /// A modifier with no parameter that lets a function run once.
 fn run_once_modifier(cx: &ContractAnalysis<'_>) -> Option<FunctionId> {
     let mut modifiers = cx.model.members(cx.contract.id).into_iter();
-    let found = modifiers.find(|it| it.kind == FunctionKind::Modifier && it.parameters.is_empty() && cx.runs_once_with(it));
+    let found =
+        modifiers.find(|it| it.kind == FunctionKind::Modifier && it.parameters.is_empty() && cx.runs_once_with(it));
     found.map(|modifier| modifier.id)
 }

@@ -60,7 +60,9 @@ pub(super) fn upgrade_in<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>
     let written = entry.writes().find(|write| holds_code(cx, write.place)).map(|write| (write.step, write.value));
     written.or_else(|| {
         entry.calls().find_map(|(step, call)| match (call.name, &call.args[..]) {
-            ("upgradeTo" | "upgradeToAndCall", &[code, ..]) | ("upgrade" | "upgradeAndCall", &[_, code, ..]) => Some((step, code)),
+            ("upgradeTo" | "upgradeToAndCall", &[code, ..]) | ("upgrade" | "upgradeAndCall", &[_, code, ..]) => {
+                Some((step, code))
+            }
             _ => None,
         })
     })
@@ -69,7 +71,8 @@ pub(super) fn upgrade_in<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>
 pub(super) fn open_upgrade<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<&'e Step<'m>> {
     let (step, code) = upgrade_in(cx, entry)?;
     let terms = &cx.terms;
-    let is_own_proxy = terms.depends_on(code, Taint::INPUT) && step.as_call().is_some_and(|it| terms.made_of(it.target, Taint::INPUT))
+    let is_own_proxy = terms.depends_on(code, Taint::INPUT)
+        && step.as_call().is_some_and(|it| terms.made_of(it.target, Taint::INPUT))
         && cx.gate_at(entry, step) == Gate::Holder;
     let is_picked = terms.made_of(code, Taint::INPUT) && !cx.vets(entry, step, code);
     let is_planted = || terms.place_of(code).is_some_and(|place| cx.users_choose(place) && terms.is_single(place));

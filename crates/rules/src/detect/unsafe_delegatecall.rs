@@ -57,12 +57,14 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, call
     let is_upgrade = place.is_some_and(|place| unprotected_upgrade::holds_code(cx, place));
     let is_planted = place.is_some_and(|place| !is_upgrade && is_planted(cx, place));
     if (terms.made_of(call.target, Taint::CHOSEN) && is_open || is_planted) && !cx.vets(entry, step, call.target) {
-        let message = format!("a caller with no role chooses the code that `{function}` runs on this contract's storage");
+        let message =
+            format!("a caller with no role chooses the code that `{function}` runs on this contract's storage");
         return Some(Hit::new(&CHOSEN_CODE, cx, (entry, step), message).facts(facts()));
     }
     let is_in_first_slots = place.is_some_and(|place| matches!(terms[place], Term::State(_)));
     let has_plain_state = || cx.model.state_variables(cx.contract.id).any(|variable| variable.ty.is_account());
-    let is_fixed = is_in_first_slots || terms.constant(call.target).is_some() || matches!(terms[call.target], Term::Immutable(_));
+    let is_fixed =
+        is_in_first_slots || terms.constant(call.target).is_some() || matches!(terms[call.target], Term::Immutable(_));
     if !is_open || !is_fixed || !has_plain_state() {
         return None;
     }
@@ -73,10 +75,16 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, call
     let hit = match selector.filter(|&data| !is_filtered && !cx.vets(entry, step, data)) {
         Some(_) => {
             let via = if entry.function.kind == FunctionKind::Fallback { "the fallback function" } else { function };
-            Hit::new(&CHOSEN_FUNCTION, cx, (entry, step), format!("through {via}, anyone can run any function of the target on this contract's storage"))
+            Hit::new(
+                &CHOSEN_FUNCTION,
+                cx,
+                (entry, step),
+                format!("through {via}, anyone can run any function of the target on this contract's storage"),
+            )
         }
         None if is_in_first_slots => {
-            let message = "the target writes this contract's storage by its own layout, and can overwrite its own address";
+            let message =
+                "the target writes this contract's storage by its own layout, and can overwrite its own address";
             Hit::new(&CHOSEN_FUNCTION, cx, (entry, step), message).severity(Severity::Low)
         }
         None => return None,
@@ -98,6 +106,7 @@ fn allow_list(cx: &ContractAnalysis<'_>) -> Option<VariableId> {
     let mut tables = writes.filter(|it| !cx.is_role(it.place) && !cx.is_self_service(it.place));
     tables.find_map(|write| {
         let variable = cx.variables(write.place).next()?;
-        matches!(&cx.model[variable].ty, Type::Mapping(key, value) if key.is_account() && **value == Type::Bool).then_some(variable)
+        matches!(&cx.model[variable].ty, Type::Mapping(key, value) if key.is_account() && **value == Type::Bool)
+            .then_some(variable)
     })
 }

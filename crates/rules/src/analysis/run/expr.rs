@@ -81,7 +81,8 @@ impl<'m> Runner<'_, 'm> {
                 }
             }
             ExprKind::Tuple(items) => {
-                let items: Vec<_> = items.iter().map(|it| it.as_ref().map_or(Terms::ZERO, |it| self.eval(it))).collect();
+                let items: Vec<_> =
+                    items.iter().map(|it| it.as_ref().map_or(Terms::ZERO, |it| self.eval(it))).collect();
                 self.terms.list(items)
             }
             ExprKind::Array(items) => {

@@ -58,7 +58,12 @@ struct Position<'m> {
 }
 
 /// The trace of a call of `function` on `contract`, with any arguments.
-pub(super) fn trace<'m>(model: &'m Model, contract: ContractId, function: &'m Function, shared: &mut Shared) -> Trace<'m> {
+pub(super) fn trace<'m>(
+    model: &'m Model,
+    contract: ContractId,
+    function: &'m Function,
+    shared: &mut Shared,
+) -> Trace<'m> {
     let mut runner = Runner::new(model, contract, function, shared);
     runner.bind_inputs(function);
     let result = runner.run_function(function);
@@ -129,13 +134,7 @@ impl<'a, 'm> Runner<'a, 'm> {
     fn finish(mut self, result: Option<TermId>) -> Trace<'m> {
         let halted = std::mem::take(&mut self.halted);
         self.join_all(halted);
-        Trace {
-            result,
-            stored: self.state.stored,
-            can_succeed: self.state.alive,
-            exit: self.state.path,
-            ..self.trace
-        }
+        Trace { result, stored: self.state.stored, can_succeed: self.state.alive, exit: self.state.path, ..self.trace }
     }
 
     fn site(&self, span: Span) -> Site {

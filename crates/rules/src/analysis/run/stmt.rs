@@ -14,7 +14,8 @@ impl<'m> Runner<'_, 'm> {
 
     /// Gives a state variable or an immutable the value in its declaration.
     pub(super) fn initialize(&mut self, variable: &'m Variable) {
-        let Some(initializer) = variable.initializer.as_ref().filter(|_| variable.kind != VariableKind::Constant) else {
+        let Some(initializer) = variable.initializer.as_ref().filter(|_| variable.kind != VariableKind::Constant)
+        else {
             return;
         };
         self.at.statement = variable.span;
@@ -112,9 +113,13 @@ impl<'m> Runner<'_, 'm> {
             [(Some(label), block), rest @ ..] => {
                 let label = self.terms.number(*label);
                 let matches = self.terms.equal(value, label);
-                self.branch(matches, span, |runner, holds| {
-                    if holds { runner.block(block) } else { runner.switch(value, span, rest) }
-                });
+                self.branch(
+                    matches,
+                    span,
+                    |runner, holds| {
+                        if holds { runner.block(block) } else { runner.switch(value, span, rest) }
+                    },
+                );
             }
         }
     }

@@ -47,7 +47,8 @@ fn unused_guard<'m>(cx: &ContractAnalysis<'m>) -> Option<&'m str> {
     let unused = modifiers.find(|modifier| {
         let mut tests_sender = false;
         modifier.walk_exprs(&mut |expr| {
-            tests_sender |= matches!(expr.kind, salve_solidity::model::ExprKind::Env(salve_solidity::model::Env::MsgSender));
+            tests_sender |=
+                matches!(expr.kind, salve_solidity::model::ExprKind::Env(salve_solidity::model::Env::MsgSender));
         });
         tests_sender && !own().flat_map(|it| &it.invocations).any(|it| it.target == Invoked::Modifier(modifier.id))
     });
@@ -99,14 +100,19 @@ impl<'m> OpenFunction<'_, 'm> {
         if self.is_exchange || cx.books_for_caller(self.entry) || !(is_named || is_listed) || is_own_table() {
             return None;
         }
-        let is_record = terms.enclosing(place).any(|part| matches!(terms[part], Term::Field(base, _) if !terms.is_single(base)));
-        if (is_record && !is_named) || self.is_new_record(write) || self.waits(write.step, None) || self.is_vetted(write) {
+        let is_record =
+            terms.enclosing(place).any(|part| matches!(terms[part], Term::Field(base, _) if !terms.is_single(base)));
+        if (is_record && !is_named)
+            || self.is_new_record(write)
+            || self.waits(write.step, None)
+            || self.is_vetted(write)
+        {
             return None;
         }
         let others = || cx.actions().filter(|other| !other.is(self.entry));
-        let moves_money = others().flat_map(|other| &other.payments).any(|payment| {
-            [payment.to, payment.amount].into_iter().any(|value| terms.reads(value, place))
-        });
+        let moves_money = others()
+            .flat_map(|other| &other.payments)
+            .any(|payment| [payment.to, payment.amount].into_iter().any(|value| terms.reads(value, place)));
         let is_used = others().any(|other| cx.reads(other, place));
         let is_administered = cx.setups().any(|setup| cx.writes(setup, place))
             || cx.writes_to(place).any(|(other, _)| other.gate == Gate::Role);
@@ -130,10 +136,14 @@ impl<'m> OpenFunction<'_, 'm> {
     /// Whether the index comes from a counter or a hash, or the place has to be empty.
     fn is_new_record(&self, write: Write<'_, 'm>) -> bool {
         let (cx, terms) = (self.cx, &self.cx.terms);
-        let is_appended = terms.indexed_by(write.place, Taint::STORAGE | Taint::HASH) && !cx.is_administered_list(write.place);
+        let is_appended =
+            terms.indexed_by(write.place, Taint::STORAGE | Taint::HASH) && !cx.is_administered_list(write.place);
         let mut stored = self.entry.stored.clone();
         stored.retain(|it| !terms.is_single(it.0));
-        is_appended || (!terms.is_single(write.place) && cx.after(&stored, false).refutes(self.entry.known_at_exit()) && !self.is_checked_list(write.place))
+        is_appended
+            || (!terms.is_single(write.place)
+                && cx.after(&stored, false).refutes(self.entry.known_at_exit())
+                && !self.is_checked_list(write.place))
     }
 
     /// Whether a table of flags is what admits an argument to some other function.
@@ -171,12 +181,16 @@ impl<'m> OpenFunction<'_, 'm> {
             || entry.calls().any(|(_, call)| !call.is_static && !call.name.starts_with("onERC"));
         let is_rationed = entry.requires().any(|(_, condition)| {
             terms.depends_on(condition, Taint::HOLDINGS)
-                || terms.places(condition).into_iter().any(|it| terms.indexed_by(it, Taint::CALLER) && cx.writes(entry, it))
+                || terms
+                    .places(condition)
+                    .into_iter()
+                    .any(|it| terms.indexed_by(it, Taint::CALLER) && cx.writes(entry, it))
         });
         let writes = || cx.writes_to(write.place);
         let is_spendable = writes().any(|(other, it)| other.gate < Gate::Role && cx.change(it).lowers());
         let has_guarded_twin = writes().any(|(other, it)| other.gate == Gate::Role && cx.change(it).is_credit());
-        let is_suspect = if is_named { is_spendable || has_guarded_twin } else { has_guarded_twin && !cx.books_for_caller(entry) };
+        let is_suspect =
+            if is_named { is_spendable || has_guarded_twin } else { has_guarded_twin && !cx.books_for_caller(entry) };
         let severity = if self.has_roles { Severity::High } else { Severity::Medium };
         (is_suspect && !is_funded && !is_rationed)
             .then(|| (severity, format!("add to `{}` without paying", cx.name_of(write.place))))
@@ -189,15 +203,21 @@ impl<'m> OpenFunction<'_, 'm> {
         let is_owed = |place| terms.indexes(place).any(|index| terms.made_of(index, Taint::CHOSEN));
         let has_claim = entry.reads.iter().any(|read| is_owed(read.1) && cx.writes(entry, read.1))
             || terms.places(payment.amount).into_iter().any(is_owed);
-        let is_repaid = entry.requires().any(|(check, it)| check.index > step.index && terms.depends_on(it, Taint::HOLDINGS));
+        let is_repaid =
+            entry.requires().any(|(check, it)| check.index > step.index && terms.depends_on(it, Taint::HOLDINGS));
         let is_bounty = !terms.made_of(payment.amount, Taint::INPUT) && self.waits(step, None);
-        let is_proceeds = terms.made_of(payment.amount, Taint::RESULT) && !terms.made_of(payment.amount, Taint::HOLDINGS);
+        let is_proceeds =
+            terms.made_of(payment.amount, Taint::RESULT) && !terms.made_of(payment.amount, Taint::HOLDINGS);
         let is_fixed = !terms.made_of(payment.amount, Taint::INPUT | Taint::HOLDINGS | Taint::STORAGE);
         let is_excused = self.is_exchange || has_claim || is_repaid || is_bounty || is_proceeds || is_fixed;
         if is_excused || !terms.made_of(payment.to, Taint::CHOSEN) || cx.vets(entry, step, payment.to) {
             return None;
         }
-        let severity = if self.has_roles || terms.made_of(payment.amount, Taint::INPUT) { Severity::High } else { Severity::Medium };
+        let severity = if self.has_roles || terms.made_of(payment.amount, Taint::INPUT) {
+            Severity::High
+        } else {
+            Severity::Medium
+        };
         Some((severity, "send the contract's funds to an account of their choice".to_owned()))
     }
 
@@ -222,8 +242,7 @@ impl<'m> OpenFunction<'_, 'm> {
 impl ContractAnalysis<'_> {
     /// Whether a role also adds to the list that this place is in.
     fn is_administered_list(&self, place: TermId) -> bool {
-        self.writes_to(place).any(|(other, write)| {
-            other.gate == Gate::Role && self.terms.indexed_by(write.place, Taint::STORAGE)
-        })
+        self.writes_to(place)
+            .any(|(other, write)| other.gate == Gate::Role && self.terms.indexed_by(write.place, Taint::STORAGE))
     }
 }

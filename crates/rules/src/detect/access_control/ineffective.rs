@@ -13,17 +13,21 @@ pub(super) fn check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, is_exposed
     if entry.gate != Gate::Open {
         return None;
     }
-    let (step, key) = entry.requires().filter(|it| cx.terms.depends_on(it.1, Taint::SENDER)).find_map(|(step, condition)| {
-        let key = cx.keys_about_caller(condition).into_iter().find(|&key| is_appointed(cx, key))?;
-        let is_meant = if is_exposed {
-            !is_ban(cx, condition, key)
-        } else {
-            !cx.books_for_caller(entry) && !cx.takes_payment(entry) && admits_unset(cx, condition, key)
-        };
-        is_meant.then_some((step, key))
-    })?;
+    let (step, key) =
+        entry.requires().filter(|it| cx.terms.depends_on(it.1, Taint::SENDER)).find_map(|(step, condition)| {
+            let key = cx.keys_about_caller(condition).into_iter().find(|&key| is_appointed(cx, key))?;
+            let is_meant = if is_exposed {
+                !is_ban(cx, condition, key)
+            } else {
+                !cx.books_for_caller(entry) && !cx.takes_payment(entry) && admits_unset(cx, condition, key)
+            };
+            is_meant.then_some((step, key))
+        })?;
     let name = cx.name_of(key);
-    let message = format!("an account that was never put in `{name}` passes this check, so anyone can call `{}`", entry.function.name);
+    let message = format!(
+        "an account that was never put in `{name}` passes this check, so anyone can call `{}`",
+        entry.function.name
+    );
     let guards = cx.guard_conditions().iter().filter(|it| cx.keys_about_caller(it.1).contains(&key));
     let facts = Facts::IneffectiveGuard { predicate: predicate(cx, key), intended: guards.map(|it| it.0).collect() };
     let hit = Hit::new(&INEFFECTIVE_GUARD, cx, (entry, step), message).facts(facts);

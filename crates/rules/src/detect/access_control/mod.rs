@@ -10,7 +10,8 @@ use self::exposure::Exposure;
 use super::{Detector, Hit, Rule, hit::name_of, intent, rule::fixture, unprotected_initializer, unprotected_upgrade};
 use crate::analysis::{ContractAnalysis, Gate};
 
-pub(super) const DETECTOR: Detector = Detector { rules: &[&MISSING_GUARD, &INEFFECTIVE_GUARD, &FOREIGN_RECORD, &ARRAY_ESCAPE], check };
+pub(super) const DETECTOR: Detector =
+    Detector { rules: &[&MISSING_GUARD, &INEFFECTIVE_GUARD, &FOREIGN_RECORD, &ARRAY_ESCAPE], check };
 
 const MISSING_GUARD: Rule = Rule {
     id: "missing-guard",

@@ -15,11 +15,16 @@ pub(super) fn foreign<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Optio
     }
     let named = entry.writes().filter(|it| cx.terms.indexed_by(it.place, Taint::INPUT));
     let (write, facts) = named.filter(|it| !cx.terms.indexed_by(it.place, Taint::CALLER)).find_map(|write| {
-        let facts = if spends_balance(cx, entry, write) { intent::missing_guard(cx, entry) } else { changes_record(cx, entry, write)? };
+        let facts = if spends_balance(cx, entry, write) {
+            intent::missing_guard(cx, entry)
+        } else {
+            changes_record(cx, entry, write)?
+        };
         (cx.gate_at(entry, write.step) == Gate::Open).then_some((write, facts))
     })?;
     let (function, name) = (&entry.function.name, cx.name_of(write.place));
-    let message = format!("anyone can call `{function}` and change `{name}` for an account or record that is not theirs");
+    let message =
+        format!("anyone can call `{function}` and change `{name}` for an account or record that is not theirs");
     let hit = Hit::new(&FOREIGN_RECORD, cx, (entry, write.step), message).facts(facts);
     let hit = if cx.is_users(entry.function.span) { hit.site(name_of(entry.function)) } else { hit };
     let pays_caller = entry.payments.iter().any(|payment| cx.terms.made_of(payment.to, Taint::CHOSEN));
@@ -30,17 +35,21 @@ pub(super) fn foreign<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Optio
 /// Whether it lowers the balance of an account that the caller names, and that account gets nothing for it.
 fn spends_balance<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>) -> bool {
     let terms = &cx.terms;
-    let Some(account) = terms.indexes(write.place).find(|&index| cx.type_of(index) == Type::Address) else { return false };
+    let Some(account) = terms.indexes(write.place).find(|&index| cx.type_of(index) == Type::Address) else {
+        return false;
+    };
     let is_balance = matches!(cx.type_of(write.place), Type::Uint(_))
         && cx.writes_to(write.place).any(|(_, other)| cx.change(other).is_credit());
     let is_paid = entry.payments.iter().any(|payment| terms.mentions(payment.to, account))
         || entry.writes().any(|it| cx.change(it).is_credit() && terms.indexes(it.place).any(|index| index == account));
     let has_cause = entry.needed_for(write.step).into_iter().any(|condition| {
         let about_account = |place| place != write.place && terms.indexes(place).any(|index| index == account);
-        terms.depends_on(condition, Taint::CLOCK | Taint::VIEW) || terms.places(condition).into_iter().any(about_account)
+        terms.depends_on(condition, Taint::CLOCK | Taint::VIEW)
+            || terms.places(condition).into_iter().any(about_account)
     });
     let is_callers_amount = matches!(cx.change(write), Change::Debit(amount) if terms.made_of(amount, Taint::INPUT));
-    let goes_to_caller = entry.payments.iter().any(|it| terms.made_of(it.to, Taint::CHOSEN) && !terms.mentions(it.to, account));
+    let goes_to_caller =
+        entry.payments.iter().any(|it| terms.made_of(it.to, Taint::CHOSEN) && !terms.mentions(it.to, account));
     let is_mutual = entry.writes().any(|it| cx.change(it).lowers() && terms.indexed_by(it.place, Taint::CALLER));
     let is_taken = goes_to_caller || (!is_paid && (is_callers_amount || entry.payments.is_empty()));
     cx.change(write).lowers() && is_balance && is_taken && !has_cause && !is_mutual
@@ -49,9 +58,9 @@ fn spends_balance<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write
 /// If the write changes a record that siblings change only for its owner or a role, the guards that they have.
 fn changes_record<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>) -> Option<Facts> {
     let terms = &cx.terms;
-    let record = terms.enclosing(write.place).find(|&part| {
-        matches!(terms[part], Term::Index(..)) && matches!(cx.type_of(part), Type::Struct(_))
-    })?;
+    let record = terms
+        .enclosing(write.place)
+        .find(|&part| matches!(terms[part], Term::Index(..)) && matches!(cx.type_of(part), Type::Struct(_)))?;
     let creator = cx.actions().find(|other| !other.is(entry) && creates(cx, other, record))?;
     if cx.books_for_caller(entry) || matches!(terms[write.value], Term::Record(_)) || cx.change(write).is_credit() {
         return None;
@@ -61,9 +70,13 @@ fn changes_record<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write
     // If a fresh record passes every check, nothing has to happen first: the function is a decision, not upkeep.
     let mut fresh = cx.after(&creator.stored, true);
     let is_decision = entry.needed_for(write.step).into_iter().all(|condition| {
-        let is_about_record = terms.places(condition).into_iter().any(|it| terms.may_overlap(it, record) && !matches!(terms[it], Term::Length(_)));
+        let is_about_record = terms
+            .places(condition)
+            .into_iter()
+            .any(|it| terms.may_overlap(it, record) && !matches!(terms[it], Term::Length(_)));
         let is_waiting = terms.depends_on(condition, Taint::CLOCK | Taint::VIEW);
-        !is_waiting && (!is_about_record || terms.depends_on(condition, Taint::CALLER) || fresh.truth(condition) == Some(true))
+        !is_waiting
+            && (!is_about_record || terms.depends_on(condition, Taint::CALLER) || fresh.truth(condition) == Some(true))
     });
     let is_timed = entry.outputs().any(|value| terms.depends_on(value, Taint::CLOCK));
     if !is_redirected && (!is_decision || is_timed) {
@@ -84,9 +97,10 @@ fn changes_record<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write
 
 fn creates<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, record: TermId) -> bool {
     let terms = &cx.terms;
-    entry.writes().filter(|write| terms.may_overlap(write.place, record)).any(|write| {
-        matches!(terms[write.value], Term::Record(_)) || terms.indexed_by(write.place, Taint::STORAGE)
-    })
+    entry
+        .writes()
+        .filter(|write| terms.may_overlap(write.place, record))
+        .any(|write| matches!(terms[write.value], Term::Record(_)) || terms.indexed_by(write.place, Taint::STORAGE))
 }
 
 /// The checks by which siblings compare the caller with a field of the record, one for each field.
@@ -114,7 +128,8 @@ pub(super) fn array_escape<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> 
                 let is_assigned = entry.operations().any(|(_, it)| {
                     it.result == write.value && matches!(it.expr.kind, ExprKind::Unary { .. } | ExprKind::Assign { .. })
                 });
-                let is_indexed = entry.reads.iter().any(|read| matches!(terms[read.1], Term::Index(base, _) if base == array));
+                let is_indexed =
+                    entry.reads.iter().any(|read| matches!(terms[read.1], Term::Index(base, _) if base == array));
                 is_assigned && !is_indexed && !ranges.is_at_most(amount, old)
             }
             _ => ranges.reach(write.value).bit_len() > 128,
@@ -122,13 +137,19 @@ pub(super) fn array_escape<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> 
         escapes.then_some((write, array))
     })?;
     let (writer, element) = cx.writes_to(array).find(|(writer, write)| {
-        writer.gate < Gate::Role && matches!(terms[write.place], Term::Index(_, index) if terms.made_of(index, Taint::INPUT))
+        writer.gate < Gate::Role
+            && matches!(terms[write.place], Term::Index(_, index) if terms.made_of(index, Taint::INPUT))
     })?;
     let message = format!("a caller can make `{}` span all of storage, and then write to any slot", cx.name_of(array));
     let mut hit = Hit::new(&ARRAY_ESCAPE, cx, (entry, length.step), message);
     hit = hit.related_step(cx, (writer, element.step), "this then writes anywhere");
     // A test that always holds leaves no step, so it is looked for in the source.
-    let before = entry.function.body.iter().flat_map(|body| &body.stmts).take_while(|it| it.span.end <= length.step.site.span.start);
+    let before = entry
+        .function
+        .body
+        .iter()
+        .flat_map(|body| &body.stmts)
+        .take_while(|it| it.span.end <= length.step.site.span.start);
     if let Some(test) = before.filter(|stmt| cx.model.text(stmt.span).contains("length")).last() {
         hit = hit.related(test.span, "this does not keep the length in range");
     }

@@ -18,20 +18,33 @@ fn repeatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Paymen
     let step = &entry.steps[payment.step];
     let is_claim = |&place: &_| terms.indexed_by(place, Taint::CHOSEN) && !cx.is_role(place);
     let owed = terms.ingredients(payment.amount).into_iter().filter_map(|part| terms.place_of(part)).find(is_claim);
-    let tested = || entry.requires().flat_map(|(_, it)| terms.places(it)).filter(|it| terms.indexed_by(*it, Taint::CALLER)).find(is_claim);
+    let tested = || {
+        entry
+            .requires()
+            .flat_map(|(_, it)| terms.places(it))
+            .filter(|it| terms.indexed_by(*it, Taint::CALLER))
+            .find(is_claim)
+    };
     let claim = owed.or_else(tested)?;
     // Whatever it read and then changed, or had another contract change, may be what closes the claim.
     let closes = entry.writes().any(|write| {
         let is_tested = entry.conditions().any(|(_, it)| terms.reads(it, write.place));
         let is_total = terms.is_single(write.place) && cx.change(write).amount().is_some();
-        !is_total && !cx.is_lock(write.place) && (is_tested || terms.reads(payment.amount, write.place) || terms.may_overlap(write.place, claim))
+        !is_total
+            && !cx.is_lock(write.place)
+            && (is_tested || terms.reads(payment.amount, write.place) || terms.may_overlap(write.place, claim))
     });
-    let has_other_effect = entry.calls().any(|(other, call)| !call.is_static && !entry.payments.iter().any(|it| it.step == other.index));
-    let is_excused = closes || has_other_effect || cx.takes_payment(entry) || terms.made_of(payment.amount, Taint::HOLDINGS | Taint::RESULT);
+    let has_other_effect =
+        entry.calls().any(|(other, call)| !call.is_static && !entry.payments.iter().any(|it| it.step == other.index));
+    let is_excused = closes
+        || has_other_effect
+        || cx.takes_payment(entry)
+        || terms.made_of(payment.amount, Taint::HOLDINGS | Taint::RESULT);
     if !payment.is_out() || is_excused || entry.gate == Gate::Role || signature_replay::signed(cx, entry).is_some() {
         return None;
     }
-    let message = format!("`{}` pays by `{}` and leaves it as it is, so it pays again", entry.function.name, cx.name_of(claim));
+    let message =
+        format!("`{}` pays by `{}` and leaves it as it is, so it pays again", entry.function.name, cx.name_of(claim));
     let hit = Hit::new(&REPEATABLE_CLAIM, cx, (entry, step), message).site(entry.route(step)[0]);
     let sibling = cx.writes_to(claim).find(|&(other, write)| cx.change(write).lowers() && !other.payments.is_empty());
     Some(match sibling {
@@ -45,11 +58,22 @@ fn repeatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Paymen
 fn inverted<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let terms = &cx.terms;
     entry.writes().find_map(|write| {
-        let (Change::Debit(amount), &Term::Math(_, balance, _)) = (cx.change(write), &terms[write.value]) else { return None };
-        let is_inverted = |it| terms[it] == Term::Lt(balance, amount) || matches!(terms[it], Term::Not(it) if terms[it] == Term::Lt(amount, balance));
-        let (check, _) = entry.requires().find(|&(check, it)| is_inverted(it) && terms.made_of(amount, Taint::INPUT) && entry.accompanies(check, write.step))?;
+        let (Change::Debit(amount), &Term::Math(_, balance, _)) = (cx.change(write), &terms[write.value]) else {
+            return None;
+        };
+        let is_inverted = |it| {
+            terms[it] == Term::Lt(balance, amount)
+                || matches!(terms[it], Term::Not(it) if terms[it] == Term::Lt(amount, balance))
+        };
+        let (check, _) = entry.requires().find(|&(check, it)| {
+            is_inverted(it) && terms.made_of(amount, Taint::INPUT) && entry.accompanies(check, write.step)
+        })?;
         let message = format!("this lets through only amounts that are at least `{}`", cx.name_of(write.place));
-        Some(Hit::new(&INVERTED_CHECK, cx, (entry, check), message).related_step(cx, (entry, write.step), "the amount is taken from it here"))
+        Some(Hit::new(&INVERTED_CHECK, cx, (entry, check), message).related_step(
+            cx,
+            (entry, write.step),
+            "the amount is taken from it here",
+        ))
     })
 }
 
@@ -59,13 +83,16 @@ fn self_transfer<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit
     debits.filter(|debit| terms.indexed_by(debit.place, Taint::CHOSEN)).find_map(|debit| {
         let credit = entry.writes().find(|&credit| {
             let is_other = credit.place != debit.place && terms.key(credit.place) == terms.key(debit.place);
-            let is_read_since = entry.reads.iter().any(|&(before, place)| place == credit.place && before > debit.step.index);
+            let is_read_since =
+                entry.reads.iter().any(|&(before, place)| place == credit.place && before > debit.step.index);
             is_other && cx.change(credit).is_credit() && cx.may_follow(entry, debit.step, credit.step) && !is_read_since
         })?;
         let accounts = [debit, credit].map(|write| terms.indexes(write.place).next());
-        let differ = entry.conditions().any(|(_, it)| cx.compares(it, |a| Some(a) == accounts[0], |b| Some(b) == accounts[1]));
+        let differ =
+            entry.conditions().any(|(_, it)| cx.compares(it, |a| Some(a) == accounts[0], |b| Some(b) == accounts[1]));
         let is_hashed = accounts.contains(&Some(Terms::THIS)) || matches!(terms[credit.place], Term::Slot(_));
         let message = "if both accounts are the same, this overwrites the debit with the old balance plus the amount";
-        (!differ && !is_hashed && terms.indexed_by(credit.place, Taint::INPUT)).then(|| Hit::new(&SELF_TRANSFER, cx, (entry, credit.step), message))
+        (!differ && !is_hashed && terms.indexed_by(credit.place, Taint::INPUT))
+            .then(|| Hit::new(&SELF_TRANSFER, cx, (entry, credit.step), message))
     })
 }

@@ -44,7 +44,9 @@ fn lost_write(cx: &ContractAnalysis<'_>, function: &Function, copy: VariableId, 
             };
             let site = Site { function: function.id, span: expr.span, statement };
             assignments.extend(target.and_then(|target| field_of(target, copy)).map(|field| (site, field)));
-            is_stored |= target.is_some_and(|it| it.location == Some(Location::Storage) && cx.model.text(it.span).starts_with(cx.model.text(source.span)));
+            is_stored |= target.is_some_and(|it| {
+                it.location == Some(Location::Storage) && cx.model.text(it.span).starts_with(cx.model.text(source.span))
+            });
             // Logging the new value does not keep it.
             let is_logged = cx.model.text(statement).starts_with("emit");
             fields.extend(field_of(expr, copy).map(|field| (expr.span, (!is_logged).then_some(field))));
@@ -53,10 +55,14 @@ fn lost_write(cx: &ContractAnalysis<'_>, function: &Function, copy: VariableId, 
     });
     let (site, field) = assignments.into_iter().find(|&(site, field)| {
         let is_read = fields.iter().any(|&(span, read)| span.start >= site.span.end && read == Some(field));
-        let escapes = mentions.iter().any(|it| it.start >= site.span.end && !fields.iter().any(|field| field.0.contains(*it)));
+        let escapes =
+            mentions.iter().any(|it| it.start >= site.span.end && !fields.iter().any(|field| field.0.contains(*it)));
         !is_read && !escapes && !is_stored
     })?;
-    let message = format!("`{}` is a copy in memory, so this change of `{}` is never stored", cx.model[copy].name, cx.model[field].name);
+    let message = format!(
+        "`{}` is a copy in memory, so this change of `{}` is never stored",
+        cx.model[copy].name, cx.model[field].name
+    );
     let entry = cx.entries.iter().find(|entry| entry.frames.iter().any(|frame| frame.function == function.id));
     let hit = Hit::at(&LOST_WRITE, entry.map_or(function.id, |entry| entry.function.id), site, message);
     Some(hit.related(cx.model[copy].span, "the copy is made here").facts(Facts::LostWrite { copy }))

@@ -10,7 +10,9 @@ pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     let totals = totals(cx);
     for entry in cx.actions().filter(|entry| cx.is_users(entry.function.span)) {
         let mut balances = entry.writes().filter(|write| !cx.terms.is_single(write.place));
-        let update = balances.find_map(|write| missing_total(cx, entry, write, &totals).or_else(|| missing_settlement(cx, entry, write)));
+        let update = balances.find_map(|write| {
+            missing_total(cx, entry, write, &totals).or_else(|| missing_settlement(cx, entry, write))
+        });
         hits.extend(update.or_else(|| missing_check(cx, entry)));
     }
 }
@@ -18,7 +20,8 @@ pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 fn inconsistent<'m>(hit: Hit, cx: &ContractAnalysis<'m>, sibling: &Entry<'m>, step: &Step<'m>) -> Hit {
     let has = sibling.route(step)[0];
     let hit = hit.related(has.span, format!("`{}` does it here", sibling.function.name));
-    hit.related_step(cx, (sibling, step), "which leads to this").facts(Facts::Inconsistent { sibling: sibling.function.id, has })
+    hit.related_step(cx, (sibling, step), "which leads to this")
+        .facts(Facts::Inconsistent { sibling: sibling.function.id, has })
 }
 
 /// A total that moves with the balances under `key`, as `sibling` shows.
@@ -42,35 +45,71 @@ fn totals<'a, 'm>(cx: &'a ContractAnalysis<'m>) -> Vec<Total<'a, 'm>> {
     let terms = &cx.terms;
     let mut totals = Vec::new();
     for sibling in cx.actions() {
-        for write in sibling.writes().filter(|write| terms.is_single(write.place) && !matches!(terms[write.place], Term::Length(_))) {
-            let Some((rises, Some(amount))) = movement(cx, write).filter(|it| it.1 != Some(Terms::ONE)) else { continue };
-            let parts = sibling.writes().filter(|part| !terms.is_single(part.place)).filter_map(|part| match movement(cx, part)? {
-                (same, Some(moved)) if same == rises && moved == amount => Some(part.place),
-                (false, None) if !rises => terms.place_of(amount).filter(|&place| terms.overlap(place, part.place)),
-                _ => None,
-            });
+        for write in sibling
+            .writes()
+            .filter(|write| terms.is_single(write.place) && !matches!(terms[write.place], Term::Length(_)))
+        {
+            let Some((rises, Some(amount))) = movement(cx, write).filter(|it| it.1 != Some(Terms::ONE)) else {
+                continue;
+            };
+            let parts =
+                sibling.writes().filter(|part| !terms.is_single(part.place)).filter_map(|part| {
+                    match movement(cx, part)? {
+                        (same, Some(moved)) if same == rises && moved == amount => Some(part.place),
+                        (false, None) if !rises => {
+                            terms.place_of(amount).filter(|&place| terms.overlap(place, part.place))
+                        }
+                        _ => None,
+                    }
+                });
             totals.extend(parts.map(|part| Total { key: terms.key(part), sibling, write }));
         }
     }
     totals
 }
 
-fn missing_total<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>, totals: &[Total<'_, 'm>]) -> Option<Hit> {
+fn missing_total<'m>(
+    cx: &ContractAnalysis<'m>,
+    entry: &Entry<'m>,
+    write: Write<'_, 'm>,
+    totals: &[Total<'_, 'm>],
+) -> Option<Hit> {
     let terms = &cx.terms;
     let (rises, _) = movement(cx, write)?;
-    let related = || totals.iter().filter(|total| terms.may_overlap(total.key, write.place) && !cx.writes(entry, total.write.place));
+    let related = || {
+        totals.iter().filter(|total| {
+            terms.may_overlap(total.key, write.place)
+                && !cx.writes(entry, total.write.place)
+                && !cx.reads(entry, total.write.place)
+        })
+    };
     // A total that only ever grows is a record of history, not a sum.
-    let goes = |total: &Total<'_, 'm>, up: bool| related().any(|it| it.write.place == total.write.place && cx.change(it.write).is_credit() == up);
+    let goes = |total: &Total<'_, 'm>, up: bool| {
+        related().any(|it| it.write.place == total.write.place && cx.change(it.write).is_credit() == up)
+    };
     let total = related().find(|total| cx.change(total.write).is_credit() == rises && goes(total, !rises))?;
     let is_move = entry.writes().any(|other| {
-        other.place != write.place && movement(cx, other).is_some_and(|it| it.0 != rises) && totals.iter().any(|it| it.write.place == total.write.place && terms.may_overlap(it.key, other.place))
+        other.place != write.place
+            && movement(cx, other).is_some_and(|it| it.0 != rises)
+            && totals.iter().any(|it| it.write.place == total.write.place && terms.may_overlap(it.key, other.place))
     });
-    let message = format!("`{}` changes `{}` and leaves `{}` as it is", entry.function.name, cx.name_of(total.key), cx.name_of(total.write.place));
-    (!is_move).then(|| inconsistent(Hit::new(&MISSING_UPDATE, cx, (entry, write.step), message), cx, total.sibling, total.write.step))
+    let message = format!(
+        "`{}` changes `{}` and leaves `{}` as it is",
+        entry.function.name,
+        cx.name_of(total.key),
+        cx.name_of(total.write.place)
+    );
+    (!is_move).then(|| {
+        inconsistent(Hit::new(&MISSING_UPDATE, cx, (entry, write.step), message), cx, total.sibling, total.write.step)
+    })
 }
 
 /// The write by which a function brings an account's checkpoint up to date with a running index or the clock.
-fn checkpoint<'a, 'm>(cx: &ContractAnalysis<'m>, entry: &'a Entry<'m>, balance: Write<'_, 'm>) -> Option<Write<'a, 'm>> {
+fn checkpoint<'a, 'm>(
+    cx: &ContractAnalysis<'m>,
+    entry: &'a Entry<'m>,
+    balance: Write<'_, 'm>,
+) -> Option<Write<'a, 'm>> {
     let terms = &cx.terms;
     let account = terms.indexes(balance.place).next()?;
     entry.writes().find(|&mark| {
@@ -90,15 +129,26 @@ fn checkpoint<'a, 'm>(cx: &ContractAnalysis<'m>, entry: &'a Entry<'m>, balance: 
 fn missing_settlement<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>) -> Option<Hit> {
     let terms = &cx.terms;
     cx.change(write).amount().filter(|_| terms.indexed_by(write.place, Taint::CHOSEN))?;
-    let siblings = cx.writes_to(write.place).filter(|&(other, it)| !other.is(entry) && cx.change(it).amount().is_some() && terms.key(it.place) == terms.key(write.place));
+    let siblings = cx.writes_to(write.place).filter(|&(other, it)| {
+        !other.is(entry) && cx.change(it).amount().is_some() && terms.key(it.place) == terms.key(write.place)
+    });
     let marks: Vec<_> = siblings.map(|(other, it)| Some((other, checkpoint(cx, other, it)?))).collect::<Option<_>>()?;
     let &(sibling, mark) = marks.first()?;
     let is_stake = marks.iter().all(|(other, _)| cx.takes_payment(other) || !other.payments.is_empty());
     let account = terms.indexes(write.place).next();
-    let is_settled = entry.writes().any(|it| terms.may_overlap(it.place, mark.place) && terms.indexes(it.place).next() == account);
-    let is_reward = cx.writes_to(write.place).any(|(_, it)| cx.change(it).amount().is_some_and(|amount| terms.reads(amount, mark.place)));
-    let message = format!("`{}` changes `{}` without bringing `{}` up to date", entry.function.name, cx.name_of(write.place), cx.name_of(mark.place));
-    (is_stake && !is_settled && !is_reward).then(|| inconsistent(Hit::new(&MISSING_UPDATE, cx, (entry, write.step), message), cx, sibling, mark.step))
+    let is_settled =
+        entry.writes().any(|it| terms.may_overlap(it.place, mark.place) && terms.indexes(it.place).next() == account);
+    let is_reward = cx
+        .writes_to(write.place)
+        .any(|(_, it)| cx.change(it).amount().is_some_and(|amount| terms.reads(amount, mark.place)));
+    let message = format!(
+        "`{}` changes `{}` without bringing `{}` up to date",
+        entry.function.name,
+        cx.name_of(write.place),
+        cx.name_of(mark.place)
+    );
+    (is_stake && !is_settled && !is_reward)
+        .then(|| inconsistent(Hit::new(&MISSING_UPDATE, cx, (entry, write.step), message), cx, sibling, mark.step))
 }
 
 /// Each key that a function raises or lowers.
@@ -117,25 +167,58 @@ fn missing_check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit
     }
     let own = shape(cx, entry);
     let flows = |entry: &Entry<'m>| (cx.takes_payment(entry), entry.payments.iter().any(|it| it.is_out()));
-    let mut twins = cx.actions().filter(|it| !it.is(entry) && it.gate < Gate::Proof && flows(it) == flows(entry) && shape(cx, it) == own);
+    let mut twins = cx
+        .actions()
+        .filter(|it| !it.is(entry) && it.gate < Gate::Proof && flows(it) == flows(entry) && shape(cx, it) == own);
     twins.find_map(|twin| {
-        let (check, place) = twin.requires().filter(|(check, _)| twin.branches_to(check).next().is_none()).find_map(|(check, condition)| {
-            let places = terms.places(condition);
-            let is_rule = |&place: &TermId| !cx.is_lock(place) && !cx.reads(entry, place) && cx.writes_to(place).all(|(it, _)| it.gate == Gate::Role);
-            let is_cap = |&place: &TermId| {
-                terms.is_single(place) && !matches!(terms[place], Term::Length(_)) && own.contains(&(place, false)) && !entry.conditions().any(|(_, it)| terms.reads(it, place))
-            };
-            let is_own_matter = terms.depends_on(condition, Taint::RESULT | Taint::VALUE) && !places.iter().any(is_cap);
-            // A function with another limit of its own is an alternative, such as an early exit with a fee.
-            let has_own_clock = terms.depends_on(condition, Taint::CLOCK) && entry.steps.iter().any(|it| it.condition().into_iter().chain(it.outputs()).any(|it| terms.depends_on(it, Taint::CLOCK)));
-            let place = places.iter().find(|place| is_rule(place) || is_cap(place)).filter(|_| !is_own_matter && !has_own_clock)?;
-            Some((check, *place))
-        })?;
-        let has_more = entry.reads.iter().any(|read| terms.is_single(read.1) && !cx.reads(twin, read.1) && !cx.is_lock(read.1));
-        let message = format!("`{}` does what `{}` does, without its check of `{}`", entry.function.name, twin.function.name, cx.name_of(place));
+        let (check, place) = twin.requires().filter(|(check, _)| twin.branches_to(check).next().is_none()).find_map(
+            |(check, condition)| {
+                let places = terms.places(condition);
+                let is_rule = |&place: &TermId| {
+                    (!terms.indexed_by(place, Taint::INPUT)
+                        || entry.writes().any(|it| {
+                            terms.indexed_by(it.place, Taint::INPUT)
+                                && cx.type_of(terms.indexes(it.place).next().unwrap_or(place))
+                                    == cx.type_of(terms.indexes(place).next().unwrap_or(place))
+                        }))
+                        && !cx.is_lock(place)
+                        && !cx.reads(entry, place)
+                        && cx.writes_to(place).all(|(it, _)| it.gate == Gate::Role)
+                };
+                let is_cap = |&place: &TermId| {
+                    terms.is_single(place)
+                        && !matches!(terms[place], Term::Length(_))
+                        && own.contains(&(place, false))
+                        && !entry.conditions().any(|(_, it)| terms.reads(it, place))
+                };
+                let is_own_matter =
+                    terms.depends_on(condition, Taint::RESULT | Taint::VALUE) && !places.iter().any(is_cap);
+                // A function with another limit of its own is an alternative, such as an early exit with a fee.
+                let has_own_clock = terms.depends_on(condition, Taint::CLOCK)
+                    && entry.steps.iter().any(|it| {
+                        it.condition().into_iter().chain(it.outputs()).any(|it| terms.depends_on(it, Taint::CLOCK))
+                    });
+                let place = places
+                    .iter()
+                    .find(|place| is_rule(place) || is_cap(place))
+                    .filter(|_| !is_own_matter && !has_own_clock)?;
+                Some((check, *place))
+            },
+        )?;
+        let has_more =
+            entry.reads.iter().any(|read| terms.is_single(read.1) && !cx.reads(twin, read.1) && !cx.is_lock(read.1));
+        let message = format!(
+            "`{}` does what `{}` does, without its check of `{}`",
+            entry.function.name,
+            twin.function.name,
+            cx.name_of(place)
+        );
         let hit = Hit::at(&MISSING_CHECK, entry.function.id, name_of(entry.function), message);
         // Contracts often leave one way out open on purpose while they are paused.
-        Some(inconsistent(hit, cx, twin, check).low_unless(!has_more && (flows(entry) != (false, true) || !is_pause(cx, place))))
+        Some(
+            inconsistent(hit, cx, twin, check)
+                .low_unless(!has_more && (flows(entry) != (false, true) || !is_pause(cx, place))),
+        )
     })
 }
 

@@ -4,7 +4,7 @@ use salve_core::Severity;
 
 use super::{Callee, LATE_WRITE, READ_ONLY, callee};
 use crate::{
-    analysis::{Asset, Change, ContractAnalysis, Entry, Gate, Step, Taint, TermId, Write},
+    analysis::{Asset, Change, ContractAnalysis, Entry, Gate, Step, Taint, Term, TermId, Terms, Write},
     detect::{Facts, Hit},
 };
 
@@ -31,7 +31,10 @@ impl<'a, 'm> Window<'a, 'm> {
     fn is_late(&self, write: Write<'_, 'm>) -> bool {
         let (cx, entry) = (self.cx, self.entry);
         if cx.may_follow(entry, self.call, write.step) {
-            return !self.stored.iter().any(|early| early.0 == write.place);
+            let success = self.call.as_call().and_then(|call| call.success);
+            let failed = |it| success.is_some_and(|success| cx.terms[it] == Term::Eq(success, Terms::ZERO));
+            // A callee that failed has left nothing behind.
+            return !self.stored.iter().any(|early| early.0 == write.place) && !entry.known_at(write.step).any(failed);
         }
         // A later iteration's write is late for a limit that was checked once, before the loop.
         let is_checked_once = || {
@@ -49,15 +52,28 @@ impl<'a, 'm> Window<'a, 'm> {
         let terms = &self.cx.terms;
         let mut earlier = self.entry.reads.iter().filter(|read| read.0 <= self.call.index);
         let pays_for_call = match self.cx.change(write) {
-            Change::Debit(amount) => self.entry.payments.iter().any(|it| it.step == self.call.index && it.amount == amount),
+            Change::Debit(amount) => {
+                self.entry.payments.iter().any(|it| it.step == self.call.index && it.amount == amount)
+            }
             _ => false,
         };
         earlier.any(|read| terms.overlap(read.1, write.place)) || (pays_for_call && !terms.is_single(write.place))
     }
 
+    /// Whether a function can run during the call, for the same account or record as `place`.
     fn is_open(&self, other: &Entry<'m>, place: TermId) -> bool {
-        let same_record = !self.cx.terms.is_single(place);
-        !self.cx.is_refused(&mut self.cx.after(&self.stored, same_record), other)
+        let (cx, terms) = (self.cx, &self.cx.terms);
+        let mut stored = self.stored.clone();
+        stored.retain(|&(early, _)| {
+            let is_callers = terms.indexes(early).all(|index| index == Terms::SENDER);
+            terms.is_single(early) || is_callers || terms.indexes(early).last() == terms.indexes(place).last()
+        });
+        let mut still_true: Vec<_> = self.entry.known_at(self.call).collect();
+        still_true.retain(|&it| {
+            !terms.depends_on(it, Taint::CHOSEN) && !self.stored.iter().any(|early| terms.reads(it, early.0))
+        });
+        !cx.is_refused(&mut cx.after(&stored, !terms.is_single(place)), other)
+            && !cx.is_refused(&mut cx.given(&still_true), other)
     }
 
     /// Whether another call gains from the stale value: it spends it, is let in by it, or is paid by it.
@@ -71,16 +87,23 @@ impl<'a, 'm> Window<'a, 'm> {
             Change::Credit(amount) => is_tested && !terms.made_of(amount, Taint::VALUE),
             Change::Clear | Change::Set => cx.reads(other, write.place) && !cx.takes_payment(other),
         });
-        let mut paid = other.payments.iter().map(|payment| payment.amount).chain(others.iter().map(|write| write.value));
+        let mut paid =
+            other.payments.iter().map(|payment| payment.amount).chain(others.iter().map(|write| write.value));
         is_spent
-            || paid.any(|amount| terms.ingredients(amount).iter().filter_map(|&it| terms.place_of(it)).any(|it| terms.may_overlap(it, place)))
+            || paid.any(|amount| {
+                terms
+                    .ingredients(amount)
+                    .iter()
+                    .filter_map(|&it| terms.place_of(it))
+                    .any(|it| terms.may_overlap(it, place))
+            })
             || (other.is(self.entry) && is_tested)
     }
 
     fn reentry(&self, late: &[Write<'a, 'm>], callee: Callee) -> Option<Hit> {
         let (cx, entry) = (self.cx, self.entry);
         let stale: Vec<_> = late.iter().copied().filter(|&write| self.is_stale(write)).collect();
-        let is_role_holder = entry.gate == Gate::Role && self.call.as_call()?.target == crate::analysis::Terms::SENDER;
+        let is_role_holder = entry.gate == Gate::Role && self.call.as_call()?.target == Terms::SENDER;
         let may_call = |other: &Entry<'m>| other.gate < Gate::Role || (is_role_holder && other.is(entry));
         let reentries: Vec<_> = cx
             .actions()
@@ -100,9 +123,15 @@ impl<'a, 'm> Window<'a, 'm> {
         };
         let name = cx.name_of(first.place);
         let message = if reentry.is(entry) {
-            format!("`{}` updates `{name}` only after this call, and can be entered again during it", entry.function.name)
+            format!(
+                "`{}` updates `{name}` only after this call, and can be entered again during it",
+                entry.function.name
+            )
         } else {
-            format!("`{name}` is updated only after this call, during which `{}` can still use it", reentry.function.name)
+            format!(
+                "`{name}` is updated only after this call, during which `{}` can still use it",
+                reentry.function.name
+            )
         };
         let hit = self.hit(Hit::new(&LATE_WRITE, cx, (entry, self.call), message), *first, late, &reentries);
         Some(hit.severity(severity))
@@ -111,7 +140,8 @@ impl<'a, 'm> Window<'a, 'm> {
     /// No function gains from the stale state, but one can change it and have that change overwritten.
     fn lost_update(&self, late: &[Write<'a, 'm>], stale: &[Write<'a, 'm>], callee: Callee) -> Option<Hit> {
         let cx = self.cx;
-        let overwrites = stale.iter().filter(|&&write| callee == Callee::Untrusted && cx.change(write).amount().is_none());
+        let overwrites =
+            stale.iter().filter(|&&write| callee == Callee::Untrusted && cx.change(write).amount().is_none());
         let (write, other) = overwrites.into_iter().find_map(|write| {
             let mut open = cx.actions().filter(|other| other.gate < Gate::Role && self.is_open(other, write.place));
             Some((*write, open.find(|other| cx.writes(other, write.place))?))
@@ -133,12 +163,16 @@ impl<'a, 'm> Window<'a, 'm> {
         };
         cx.entries.iter().filter(|view| !view.changes_state()).find_map(|view| {
             let (above, below) = cx.ratios(view.result?).into_iter().next()?;
-            let is_late = |write: &&Write<'_, 'm>, value| terms.is_single(write.place) && terms.reads(value, write.place);
+            let is_late =
+                |write: &&Write<'_, 'm>, value| terms.is_single(write.place) && terms.reads(value, write.place);
             let write = late.iter().find(|write| {
-                above.iter().any(|&it| (is_late(write, it) && has_changed(below)) || (is_late(write, below) && has_changed(it)))
+                above
+                    .iter()
+                    .any(|&it| (is_late(write, it) && has_changed(below)) || (is_late(write, below) && has_changed(it)))
             })?;
             let (name, function) = (cx.name_of(write.place), &view.function.name);
-            let message = format!("during this call `{function}` gives a wrong ratio, since `{name}` is updated after it");
+            let message =
+                format!("during this call `{function}` gives a wrong ratio, since `{name}` is updated after it");
             let hit = self.hit(Hit::new(&READ_ONLY, cx, (self.entry, self.call), message), *write, late, &[view]);
             self.is_open(view, write.place).then_some(hit)
         })

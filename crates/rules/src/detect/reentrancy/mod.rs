@@ -85,7 +85,8 @@ fn callee<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, cal
     // Whoever is paid ether, an administrator's choice or not, runs code of their own.
     let is_payee = payment.is_some_and(|it| it.asset == Asset::Ether) && call.name.is_empty();
     let is_listed_payee = is_payee && cx.terms.place_of(call.target).is_some_and(|place| !cx.terms.is_single(place));
-    let is_picked = cx.is_untrusted(call.target) && (is_payee || call.name.starts_with("onERC") || !is_vetted(cx, entry, step, call));
+    let is_picked = cx.is_untrusted(call.target)
+        && (is_payee || call.name.starts_with("onERC") || !is_vetted(cx, entry, step, call));
     if is_picked || is_listed_payee {
         return Some(Callee::Untrusted);
     }
