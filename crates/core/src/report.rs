@@ -80,6 +80,34 @@ pub struct Measurements {
     pub coverage: ChangedCoverage,
 }
 
+impl GatedContract {
+    /// By `Name` or `file:Name`.
+    pub fn is_named(&self, name: &str) -> bool {
+        name == self.name || name.rsplit_once(':') == Some((&self.file, &self.name))
+    }
+}
+
+impl Measurements {
+    /// Adds what was measured on other contracts.
+    pub fn add(&mut self, other: Self) {
+        self.contracts.extend(other.contracts);
+        self.unaccepted.extend(other.unaccepted);
+        self.gas.extend(other.gas);
+        self.fuzz.calls += other.fuzz.calls;
+        self.fuzz.succeeded += other.fuzz.succeeded;
+        self.fuzz.seed = self.fuzz.seed.max(other.fuzz.seed);
+        self.coverage.lines += other.coverage.lines;
+        self.coverage.covered += other.coverage.covered;
+    }
+
+    /// The migration call of the named contract, or the one that all the gated contracts share.
+    pub fn migration(&self, contract: Option<&str>) -> Option<String> {
+        let mut named = self.contracts.iter().filter(|gated| contract.is_none_or(|name| gated.is_named(name)));
+        let first = named.next()?.migration.clone();
+        first.filter(|calldata| named.all(|other| other.migration.as_ref() == Some(calldata)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Candidate {
     pub origin: Origin,

@@ -9,5 +9,5 @@ pub mod scan;
 
 pub use error::HealError;
 pub use gates::verify;
-pub use options::{HealOptions, MIN_FUZZ_CALLS, VerifyOptions};
-pub use repair::heal;
+pub use options::{HealOptions, VerifyOptions};
+pub use repair::{heal, learn, recheck, submit};

@@ -1,0 +1,69 @@
+//! Which findings a patch answers for.
+
+use salve_core::{Finding, Gate};
+use salve_rules::detect::Detection;
+
+use super::{closed, files::changed_files, names::entry_name, tokens::tokens, trial::Trial};
+
+/// Whatever the aim, a patch also answers for each finding that it makes disappear.
+pub(crate) enum Aim {
+    /// By index in the detections.
+    These(Vec<usize>),
+    WhatItRemoves,
+    /// The serious findings in functions that it changes. A person's patch does not say what it is for.
+    WhatItTouches,
+}
+
+impl Aim {
+    pub(super) fn targets(&self, trial: &Trial) -> Vec<usize> {
+        let is_touched = |detection: &Detection| {
+            let entries = detection.other_entries.iter().chain([&detection.entry]);
+            let names: Vec<_> = entries.map(|&entry| entry_name(&trial.old.model, &trial.old.model[entry])).collect();
+            let mut holders = trial.pairs.iter().filter(|pair| trial.is_in(detection, pair));
+            holders.any(|pair| pair.changed.iter().any(|changed| names.contains(changed)))
+        };
+        let is_alike = |a: &Finding, b: &Finding| (a.class, &a.file, &a.function) == (b.class, &b.file, &b.function);
+        let has_vanished = |detection: &Detection| {
+            let finding = &detection.finding;
+            (finding.severity.is_serious() || finding.witness.is_some())
+                && trial.pairs.iter().any(|pair| trial.is_in(detection, pair))
+                && !trial.rescan.iter().any(|found| is_alike(&found.finding, finding))
+        };
+        let vanished: Vec<_> = trial.detections.iter().filter(|detection| has_vanished(detection)).collect();
+
+        let is_aimed_at = |index: usize, detection: &Detection| match self {
+            Self::These(indexes) => indexes.contains(&index),
+            Self::WhatItRemoves => false,
+            // An alarm of another class that nobody could reproduce is no reason to refuse a real fix.
+            Self::WhatItTouches => {
+                let finding = &detection.finding;
+                let is_beside_a_fix = (!vanished.is_empty() || trial.options.witness_test.is_some())
+                    && vanished.iter().all(|it| it.finding.class != finding.class);
+                finding.severity.is_serious() && is_touched(detection) && (finding.witness.is_some() || !is_beside_a_fix)
+            }
+        };
+        let chosen = trial.detections.iter().enumerate().filter(|(index, it)| is_aimed_at(*index, it) || has_vanished(it));
+        chosen.map(|(index, _)| index).collect()
+    }
+}
+
+/// Gate 1, which a patch that does nothing fails whether or not there is a witness.
+pub(super) fn closed(trial: &Trial, closes: &mut Vec<usize>) -> Gate {
+    let (old, new) = (&trial.old.project, &trial.new.project);
+    let is_cosmetic = |file| tokens(old.text(file).unwrap_or_default()).eq(tokens(new.text(file).unwrap_or_default()));
+    if changed_files(old, new).into_iter().all(is_cosmetic) {
+        return Gate::fail(1, "the patch changes nothing but comments or spacing");
+    }
+    if trial.is_idle {
+        return Gate::fail(1, "the patch changes no contract's code");
+    }
+    let (gate, closed) = closed::check(trial);
+    // With no witness in its function, all that is known of a finding is that the rules no longer see it.
+    let finding = |index: usize| &trial.detections[index].finding;
+    let is_shown = |index: usize| {
+        let beside = |other: &Finding| (&other.file, &other.function) == (&finding(index).file, &finding(index).function);
+        trial.options.witness_test.is_some() || closed.iter().map(|&it| finding(it)).any(|it| it.witness.is_some() && beside(it))
+    };
+    closes.extend(closed.iter().copied().filter(|&index| is_shown(index)));
+    gate
+}

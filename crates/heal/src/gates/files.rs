@@ -1,0 +1,47 @@
+//! Which files a patch changes, and which it reaches.
+
+use std::collections::BTreeSet;
+
+use salve_core::unified_diff;
+use salve_solidity::{
+    compile::{compile, warm_up},
+    project::{Project, Role},
+};
+
+pub(crate) fn is_own(project: &Project, file: &str) -> bool {
+    project.files.get(file).is_some_and(|source| source.role == Role::Own)
+}
+
+/// Files whose text differs. A dependency that only one side imports is not among them.
+pub(crate) fn changed_files<'a>(old: &'a Project, new: &'a Project) -> Vec<&'a str> {
+    let names: BTreeSet<&str> = old.files.keys().chain(new.files.keys()).map(String::as_str).collect();
+    let differs = |&name: &&str| match (old.text(name), new.text(name)) {
+        (Some(before), Some(after)) => before != after,
+        _ => is_own(old, name) || is_own(new, name),
+    };
+    names.into_iter().filter(differs).collect()
+}
+
+/// The user's own files whose build the patch can change.
+pub(super) fn reached_files<'a>(old: &'a Project, new: &'a Project) -> Vec<&'a str> {
+    let changed = changed_files(old, new);
+    let importers = old.importers(changed.iter().copied()).into_iter().chain(new.importers(changed.iter().copied()));
+    let rebuilt = new.files.keys().map(String::as_str).filter(|file| old.settings_for(file) != new.settings_for(file));
+    let own: BTreeSet<_> = importers.chain(rebuilt).filter(|file| is_own(old, file) || is_own(new, file)).collect();
+    own.into_iter().collect()
+}
+
+pub(crate) fn diff(old: &Project, new: &Project) -> String {
+    let of = |file| unified_diff(file, old.text(file).unwrap_or_default(), new.text(file).unwrap_or_default());
+    changed_files(old, new).into_iter().map(of).collect()
+}
+
+/// One compiler for the old code, and one for a patch beside it.
+pub(crate) fn warm_compilers(project: &Project) {
+    project.selected().take(1).for_each(|(file, _)| warm_up(project, file, 2));
+}
+
+/// Fills the compile cache for gate 2, which reports whatever goes wrong.
+pub(crate) fn compile_ahead(old: &Project, new: &Project) {
+    reached_files(old, new).into_iter().for_each(|file| drop(compile(new, file)));
+}

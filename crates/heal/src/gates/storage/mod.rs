@@ -1,0 +1,12 @@
+//! Storage layouts, and whether one can replace another.
+
+mod anchors;
+mod compare;
+mod layout;
+mod read;
+
+pub use compare::compare;
+pub(crate) use layout::erc7201;
+pub use layout::{Field, Layout};
+pub use read::read;
+pub(crate) use read::{location, namespaces};
