@@ -2,6 +2,8 @@
 
 mod initializers;
 mod opcodes;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
 

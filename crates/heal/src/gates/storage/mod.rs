@@ -4,6 +4,8 @@ mod anchors;
 mod compare;
 mod layout;
 mod read;
+#[cfg(test)]
+mod tests;
 
 pub use compare::compare;
 pub(crate) use layout::erc7201;
