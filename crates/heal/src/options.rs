@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use alloy_primitives::Bytes;
 use salve_core::Route;
-use salve_harness::{fuzz::MIN_CALLS, world::WorldOptions};
+use salve_harness::{fuzz::DEFAULT_CALLS, world::WorldOptions};
 use salve_kb::Kb;
 use salve_llm::Models;
 use serde::{Deserialize, Serialize};
@@ -63,9 +63,9 @@ impl Default for VerifyOptions {
 impl VerifyOptions {
     pub(crate) fn calls_on(&self, route: Route) -> u64 {
         self.fuzz_calls.unwrap_or(match route {
-            Route::Fast => MIN_CALLS,
-            Route::Medium => 2 * MIN_CALLS,
-            Route::Slow => 3 * MIN_CALLS,
+            Route::Fast => DEFAULT_CALLS,
+            Route::Medium => 2 * DEFAULT_CALLS,
+            Route::Slow => 3 * DEFAULT_CALLS,
         })
     }
 

@@ -23,6 +23,7 @@ const SECTIONS: &[&str] = &[
     "scan",
     "server",
     "services",
+    "setup",
 ];
 
 pub(crate) struct Settings {

@@ -29,7 +29,7 @@ pub(crate) struct Baseline {
 
 impl Baseline {
     pub(crate) fn new(project: &Project, scan: Scan, route: Route, options: &VerifyOptions) -> Result<Self, HealError> {
-        let Scan { model, detections, report } = scan;
+        let Scan { model, detections, report, .. } = scan;
         if let Some(name) = &options.contract {
             let own = model.contracts().iter().filter(|it| is_own(project, &model[it.span.file].path) && model.is_deployable(it.id));
             let known = own.map(|contract| format!("{}:{}", model[contract.span.file].path, contract.name)).collect_vec();

@@ -32,6 +32,7 @@ pub(super) fn check(trial: &Trial, measurements: &mut Measurements) -> Gate {
 
 fn contract(trial: &Trial, pair: &Pair, measurements: &mut Measurements) -> Gate {
     let mut checks = Checks::default();
+    let mut mined = Vec::new();
     let compared = with_comparison(trial, pair, |comparison| {
         let mut earlier = trial.claim.earlier.iter().filter(|example| !example.replay.is_null());
         let recurring = earlier.find_map(|example| match replay(comparison, &example.replay) {
@@ -42,6 +43,7 @@ fn contract(trial: &Trial, pair: &Pair, measurements: &mut Measurements) -> Gate
             Some(example) => checks.refute("the calls that broke an earlier candidate break this one", example),
             None => {
                 let compared = compare(comparison);
+                mined = compared.invariants;
                 measurements.add(compared.measurements);
                 checks.absorb(compared.gate, None);
             }
@@ -49,7 +51,7 @@ fn contract(trial: &Trial, pair: &Pair, measurements: &mut Measurements) -> Gate
     });
     match compared {
         Err(gate) => checks.absorb(gate, None),
-        Ok(()) if !checks.has_failed() => outside::echidna(trial, pair, &mut checks),
+        Ok(()) if !checks.has_failed() => outside::echidna(trial, pair, &mined, &mut checks),
         Ok(()) => {}
     }
     checks.into_gate(5)

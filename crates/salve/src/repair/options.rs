@@ -60,7 +60,7 @@ pub(super) struct ProofArgs {
     /// The same seed gives the same result [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// State-changing calls to compare. Fewer than 10000 cannot prove a patch [default: 10000 to 30000, by route]
+    /// State-changing calls to compare. Fewer than 10000 cannot prove a patch [default: 12000 to 36000, by route]
     #[arg(long, value_name = "N")]
     fuzz_calls: Option<u64>,
     /// Use no Slither, Mythril, Echidna, model or project tests

@@ -9,7 +9,7 @@ use alloy_json_abi::{Function, Param, StateMutability};
 use alloy_primitives::{Address, B256, Bytes, U256, address};
 use itertools::Itertools;
 use salve_evm::{Evm, opcode};
-use salve_harness::world::World;
+use salve_harness::{fuzz::{Invariant, Quantity}, world::World};
 use salve_solidity::compile::Artifact;
 
 pub(super) const NAME: &str = "SalveHarness";
@@ -26,12 +26,13 @@ pub(super) struct Harness {
 }
 
 impl Harness {
-    /// `None` if the contract has no property.
-    pub(super) fn of(world: &World) -> Option<Self> {
+    /// `None` if there is no property to check.
+    pub(super) fn of(world: &World, mined: &[Invariant]) -> Option<Self> {
         let abi = &world.subject.artifact().abi;
         let is_property = |it: &&Function| it.inputs.is_empty() && ["echidna_", "invariant_"].iter().any(|prefix| it.name.starts_with(prefix));
         let (properties, others): (Vec<_>, Vec<_>) = abi.functions().partition(is_property);
-        if properties.is_empty() {
+        let mined = mined.iter().enumerate().filter_map(|(number, invariant)| relation(number, invariant, world)).collect_vec();
+        if properties.is_empty() && mined.is_empty() {
             return None;
         }
         let evm = &world.evm;
@@ -47,7 +48,7 @@ impl Harness {
             matches!(it.state_mutability, StateMutability::NonPayable | StateMutability::Payable) && !it.name.starts_with("upgradeTo")
         };
         let stubs = others.into_iter().filter(is_fuzzed).map(|function| stub(function, &mut structs)).join("");
-        let checks = properties.into_iter().map(property).join("");
+        let checks = properties.into_iter().map(property).chain(mined).join("");
         let stores = evm.slots(world.target).into_iter().map(|(slot, value)| format!("            sstore({slot:#x}, {value:#x})\n")).join("");
         let source = format!(
             include_str!("Harness.sol.in"),
@@ -117,6 +118,19 @@ fn property(function: &Function) -> String {
     format!("    function {name}() external returns (bool) {{ return _salveHolds({}); }}\n", function.selector())
 }
 
+/// Echidna also credits accounts that the world does not know, so a sum over the known ones is only a lower bound.
+fn relation(number: usize, invariant: &Invariant, world: &World) -> Option<String> {
+    let read = |quantity: &Quantity| match quantity {
+        Quantity::View { selector, .. } => format!("_salveRead({selector}, address(0))"),
+        Quantity::Sum { selector, .. } => world.actors.iter().map(|actor| format!("_salveRead({selector}, {})", actor.address)).join(" + "),
+        Quantity::Ether => "address(this).balance".to_owned(),
+        Quantity::Tokens { token, .. } => format!("SalveToken({token}).balanceOf(address(this))"),
+    };
+    let Invariant { claims, cover, .. } = invariant;
+    (!matches!(cover, Quantity::Sum { .. }))
+        .then(|| format!("    function echidna_mined_{number}() external returns (bool) {{ return {} <= {}; }}\n", read(claims), read(cover)))
+}
+
 #[cfg(test)]
 mod tests {
     use alloy_primitives::keccak256;
@@ -144,7 +158,9 @@ mod tests {
         let counter = project(COUNTER);
         let subject = Subject::new(compile(&counter, "A.sol").unwrap(), "A.sol", "Counter").unwrap();
         let world = World::build(&Model::read(&counter), subject, &WorldOptions::default()).unwrap();
-        let harness = Harness::of(&world).unwrap();
+        let selector = |signature: &str| keccak256(signature)[..4].to_vec();
+        let count = Quantity::View { name: "count()".into(), selector: selector("count()")[..].try_into().unwrap() };
+        let harness = Harness::of(&world, &[Invariant { claims: count, cover: Quantity::Ether, exact: false }]).unwrap();
 
         let mut evm = Evm::new();
         for (&address, code) in &harness.accounts {
@@ -155,13 +171,14 @@ mod tests {
         let creation = build.artifact(NAME).unwrap().creation.bytes.clone();
         assert!(evm.deploy_at(harness.address, Address::ZERO, creation, U256::ZERO).succeeded());
 
-        let selector = |signature: &str| keccak256(signature)[..4].to_vec();
-        let holds = |evm: &mut Evm| evm.view(harness.address, selector("echidna_invariant_small()")).unwrap()[31] == 1;
-        assert!(holds(&mut evm));
+        evm.set_balance(harness.address, U256::from(8));
+        let properties = ["echidna_invariant_small()", "echidna_mined_0()"];
+        let hold = |evm: &mut Evm| properties.map(|name| evm.view(harness.address, selector(name)).unwrap()[31] == 1);
+        assert_eq!(hold(&mut evm), [true; 2]);
         let words = [32_u8, 7, 64, 0].map(|word| B256::with_last_byte(word).to_vec()).concat();
         let add = [selector("add((uint256,bytes))"), words].concat();
         let accepted = harness.senders.iter().filter(|&&sender| evm.run(&Tx::new(sender, harness.address, add.clone())).succeeded());
         assert_eq!(accepted.count(), 1);
-        assert!(!holds(&mut evm));
+        assert_eq!(hold(&mut evm), [false; 2]);
     }
 }

@@ -7,6 +7,7 @@ mod suite;
 
 use itertools::Itertools;
 use salve_exec::tools;
+use salve_harness::fuzz::Invariant;
 
 pub(super) use self::suite::Results as TestResults;
 use super::{Checks, pairs::Pair, trial::Trial};
@@ -52,16 +53,16 @@ pub(super) fn project_tests(trial: &Trial, checks: &mut Checks) {
 }
 
 /// A property counts against the patch only if Echidna cannot break it on the old code too.
-pub(super) fn echidna(trial: &Trial, pair: &Pair, checks: &mut Checks) {
+pub(super) fn echidna(trial: &Trial, pair: &Pair, mined: &[Invariant], checks: &mut Checks) {
     let Some(program) = tools::find("echidna").filter(|_| trial.options.external) else {
         return checks.note(if trial.options.external { "Echidna (absent)" } else { "Echidna (outside tools are off)" });
     };
     let Ok(old) = &pair.world else { return };
     let Ok(new) = old.redeploy(pair.new.clone()) else { return };
     let calls = trial.options.calls_on(trial.baseline.route);
-    let run = |world| match harness::Harness::of(world) {
+    let run = |world| match harness::Harness::of(world, mined) {
         Some(harness) => echidna::run(&program, &harness, trial.options.seed, calls),
-        None => Err("the contract has no `echidna_*` or `invariant_*` property".to_owned()),
+        None => Err("no invariant was mined, and the contract has no `echidna_*` or `invariant_*` property".to_owned()),
     };
     let outcome = run(&new).and_then(|broken| Ok((if broken.is_empty() { Vec::new() } else { run(old)? }, broken)));
     match outcome {
