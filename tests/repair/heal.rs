@@ -24,13 +24,23 @@ fn heal_shows_its_evidence_and_changes_nothing() {
     let scratch = Scratch::with(&[("TipJar.sol", TIP_JAR)]);
     let ran = heal(&scratch, &["TipJar.sol", "--check", "--evidence", "report"]);
     assert_eq!(ran.code, 1, "{ran:?}");
-    for part in ["closed reentrancy in TipJar.collect", "+        tips[msg.sender] = 0;", "healed: ", "Nothing was changed"] {
+    for part in
+        ["closed reentrancy in TipJar.collect", "+        tips[msg.sender] = 0;", "healed: ", "Nothing was changed"]
+    {
         assert!(ran.stdout.contains(part), "{part}: {ran:?}");
     }
     assert_eq!(scratch.read("TipJar.sol"), TIP_JAR);
 
     let page = scratch.read("report/evidence.md");
-    for part in ["**Proven.**", "## Bug: reentrancy", "Harm: ", "```diff", "| 5 behaviour kept | pass |", "| collect() |", "## Not checked"] {
+    for part in [
+        "**Proven.**",
+        "## Bug: reentrancy",
+        "Harm: ",
+        "```diff",
+        "| 5 behaviour kept | pass |",
+        "| collect() |",
+        "## Not checked",
+    ] {
         assert!(page.contains(part), "{part}: {page}");
     }
     let evidence: Value = serde_json::from_str(&scratch.read("report/evidence.json")).unwrap();
@@ -64,7 +74,12 @@ fn an_unproven_patch_is_copied_but_never_applied() {
 #[test]
 fn a_directory_gets_one_patch_and_a_bug_with_no_fix_makes_it_partial() {
     let second = replaced(TIP_JAR, "contract TipJar", "contract Second");
-    let scratch = Scratch::with(&[("src/TipJar.sol", TIP_JAR), ("src/Second.sol", &second), ("src/Lottery.sol", LOTTERY), ("foundry.toml", "")]);
+    let scratch = Scratch::with(&[
+        ("src/TipJar.sol", TIP_JAR),
+        ("src/Second.sol", &second),
+        ("src/Lottery.sol", LOTTERY),
+        ("foundry.toml", ""),
+    ]);
     let ran = heal(&scratch, &[".", "--out", "patched", "--fuzz-calls", "10000", "--format", "json"]);
     let report = ran.json();
     assert_eq!((ran.code, report["status"].as_str()), (1, Some("partial")), "{report:#}");
@@ -95,6 +110,9 @@ fn source_that_does_not_build_is_never_clean() {
     ]);
     for path in ["typed/A.sol", "typed", "parsed", "imported"] {
         let ran = heal(&scratch, &[path]);
-        assert!(ran.code == 2 && !ran.stdout.contains("clean") && (ran.stdout + &ran.stderr).contains("A.sol"), "{path}");
+        assert!(
+            ran.code == 2 && !ran.stdout.contains("clean") && (ran.stdout + &ran.stderr).contains("A.sol"),
+            "{path}"
+        );
     }
 }

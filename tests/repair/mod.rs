@@ -29,7 +29,8 @@ fn fixed_with(member: &str) -> String {
 
 fn verify(new: &str, flags: &[&str]) -> Ran {
     let scratch = Scratch::with(&[("old/TipJar.sol", TIP_JAR), ("new/TipJar.sol", new)]);
-    scratch.salve(&[&["verify", "old/TipJar.sol", "new/TipJar.sol", "--no-external", "--format", "json"], flags].concat())
+    scratch
+        .salve(&[&["verify", "old/TipJar.sol", "new/TipJar.sol", "--no-external", "--format", "json"], flags].concat())
 }
 
 #[track_caller]

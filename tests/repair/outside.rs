@@ -54,7 +54,8 @@ fn the_projects_tests_run_in_a_sandbox_and_can_refuse_a_patch() {
 #[test]
 #[ignore = "needs Echidna and crytic-compile on PATH"]
 fn echidna_checks_the_contracts_properties() {
-    let property = "function echidna_owned() external view returns (bool) { return owner != address(0); }\n    function tip(";
+    let property =
+        "function echidna_owned() external view returns (bool) { return owner != address(0); }\n    function tip(";
     let [old, new] = [TIP_JAR, &fixed()].map(|source| replaced(source, "function tip(", property));
     let scratch = Scratch::with(&[("old/A.sol", &old), ("A.sol", &new)]);
     let report = scratch.salve(&["verify", "old/A.sol", "A.sol", "--format", "json"]).json();

@@ -48,7 +48,11 @@ fn gate_3_refuses_what_breaks_callers_or_the_proxy() {
         ("next) external onlyOwner {", "next) external onlyOwner { require(next.code.length == 0);", "[upgrade-lost]"),
         ("constructor() initializer {}", "", "[open-implementation]"),
         ("owner_) external initializer", "owner_) external", "[initialised-again]"),
-        ("    event", "    /// @custom:oz-upgrades-unsafe-allow state-variable-assignment\n    uint256 fee = 1;\n    event", "[state-variable-assignment]"),
+        (
+            "    event",
+            "    /// @custom:oz-upgrades-unsafe-allow state-variable-assignment\n    uint256 fee = 1;\n    event",
+            "[state-variable-assignment]",
+        ),
     ] {
         assert_gate(&verify(&replaced(&fixed(), old, new), &["--gates", "3"]).json(), 3, "fail", problem);
     }
@@ -58,10 +62,19 @@ fn gate_3_refuses_what_breaks_callers_or_the_proxy() {
 fn gate_4_refuses_new_power() {
     for (new, problem) in [
         (fixed_with("function sweep() external onlyOwner { payable(owner).transfer(1); }"), "[new-function]"),
-        (fixed_with("bool done; function claim() external { require(!done); done = true; owner = msg.sender; }"), "[open-migration]"),
+        (
+            fixed_with("bool done; function claim() external { require(!done); done = true; owner = msg.sender; }"),
+            "[open-migration]",
+        ),
         (fixed_with("/// @custom:oz-upgrades-unsafe-allow delegatecall\nfunction _later() private {}"), "[waiver]"),
-        (replaced(&fixed(), "msg.sender == owner", "msg.sender == owner || uint160(msg.sender) == 0xbeef"), "[fixed-address]"),
-        (replaced(&fixed(), "+= msg.value;", "+= msg.value; if (msg.value == 7) selfdestruct(payable(to));"), "[selfdestruct]"),
+        (
+            replaced(&fixed(), "msg.sender == owner", "msg.sender == owner || uint160(msg.sender) == 0xbeef"),
+            "[fixed-address]",
+        ),
+        (
+            replaced(&fixed(), "+= msg.value;", "+= msg.value; if (msg.value == 7) selfdestruct(payable(to));"),
+            "[selfdestruct]",
+        ),
     ] {
         assert_gate(&verify(&new, &["--gates", "4"]).json(), 4, "fail", problem);
     }
@@ -88,7 +101,8 @@ fn every_contract_that_inherits_the_patch_is_gated() {
 
 #[test]
 fn code_above_the_size_limit_is_refused() {
-    let scratch = Scratch::with(&[("old/A.sol", TIP_JAR), ("A.sol", &fixed()), ("salve.toml", "[heal]\ncode_size_limit = 500")]);
+    let scratch =
+        Scratch::with(&[("old/A.sol", TIP_JAR), ("A.sol", &fixed()), ("salve.toml", "[heal]\ncode_size_limit = 500")]);
     let report = scratch.salve(&["verify", "old/A.sol", "A.sol", "--gates", "2", "--format", "json"]).json();
     assert_gate(&report, 2, "fail", "above the limit of 500");
 }

@@ -14,7 +14,7 @@ pub use finding::{Class, Finding, Lane, LaneOutcome, LaneReport, Related, Route,
 pub use gate::{Gate, GateStatus, Verdict};
 pub use redact::redact;
 pub use report::{
-    Candidate, ChangedCoverage, FuzzStats, GasChange, HealReport, HealStatus, Measurements, Origin, Unfixed,
-    VerifyReport,
+    Candidate, ChangedCoverage, FuzzStats, GasChange, GatedContract, HealReport, HealStatus, Measurements, Origin,
+    Unfixed, VerifyReport,
 };
 pub use witness::{CallStep, Counterexample, Witness};

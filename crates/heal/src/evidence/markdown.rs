@@ -53,7 +53,11 @@ impl Page<'_> {
         }
         for left in &self.0.left {
             let reason = left.reason.as_deref().map(plain).unwrap_or_default();
-            writeln!(f, "{}", format!("- **{}**: {} {reason}", title(&left.finding), plain(&left.finding.message)).trim_end())?;
+            writeln!(
+                f,
+                "{}",
+                format!("- **{}**: {} {reason}", title(&left.finding), plain(&left.finding.message)).trim_end()
+            )?;
         }
         Ok(())
     }
@@ -95,13 +99,24 @@ impl Page<'_> {
             return Ok(());
         }
         writeln!(f, "\n## Coverage and gas\n")?;
-        writeln!(f, "{} calls ran on both versions, from seed {}, and {} succeeded.", fuzz.calls, fuzz.seed, fuzz.succeeded)?;
+        writeln!(
+            f,
+            "{} calls ran on both versions, from seed {}, and {} succeeded.",
+            fuzz.calls, fuzz.seed, fuzz.succeeded
+        )?;
         writeln!(f, "Changed lines that ran: {} of the {} that hold a statement.", coverage.covered, coverage.lines)?;
         if !gas.is_empty() {
             writeln!(f, "\n| function | median gas before | after | change |\n|---|--:|--:|--:|")?;
         }
         gas.iter().try_for_each(|change| {
-            writeln!(f, "| {} | {} | {} | {:+.2}% |", plain(&change.function), change.old, change.new, gas_percent(change))
+            writeln!(
+                f,
+                "| {} | {} | {} | {:+.2}% |",
+                plain(&change.function),
+                change.old,
+                change.new,
+                gas_percent(change)
+            )
         })
     }
 }

@@ -4,7 +4,9 @@ mod markdown;
 
 use alloy_primitives::{B256, keccak256};
 use itertools::Itertools;
-use salve_core::{CallStep, Finding, GasChange, Gate, GateStatus, HealReport, LaneOutcome, Measurements, Verdict, VerifyReport};
+use salve_core::{
+    CallStep, Finding, GasChange, Gate, GateStatus, HealReport, LaneOutcome, Measurements, Verdict, VerifyReport,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -85,7 +87,8 @@ impl Evidence {
 /// A call sequence, one numbered line a call.
 pub fn call_lines(calls: &[CallStep]) -> Vec<String> {
     let line = |(index, step): (usize, &CallStep)| {
-        let value = if matches!(step.value.as_str(), "" | "0") { String::new() } else { format!(" with {} wei", step.value) };
+        let value =
+            if matches!(step.value.as_str(), "" | "0") { String::new() } else { format!(" with {} wei", step.value) };
         let note = step.note.as_ref().map(|note| format!("  [{note}]")).unwrap_or_default();
         format!("{}. {}: {}{value}{note}", index + 1, step.caller, step.call)
     };
@@ -97,7 +100,11 @@ pub fn gas_percent(change: &GasChange) -> f64 {
     (change.new as f64 - change.old as f64) * 100.0 / change.old.max(1) as f64
 }
 
-fn split(findings: &[Finding], closes: &[usize], reason: impl Fn(usize) -> Option<String>) -> (Vec<Finding>, Vec<Left>) {
+fn split(
+    findings: &[Finding],
+    closes: &[usize],
+    reason: impl Fn(usize) -> Option<String>,
+) -> (Vec<Finding>, Vec<Left>) {
     let closed = closes.iter().filter_map(|&index| findings.get(index)).cloned().collect();
     let left = (findings.iter().enumerate())
         .filter(|(index, finding)| finding.severity.is_serious() && !closes.contains(index))

@@ -39,10 +39,13 @@ impl Aim {
                 let finding = &detection.finding;
                 let is_beside_a_fix = (!vanished.is_empty() || trial.options.witness_test.is_some())
                     && vanished.iter().all(|it| it.finding.class != finding.class);
-                finding.severity.is_serious() && is_touched(detection) && (finding.witness.is_some() || !is_beside_a_fix)
+                finding.severity.is_serious()
+                    && is_touched(detection)
+                    && (finding.witness.is_some() || !is_beside_a_fix)
             }
         };
-        let chosen = trial.detections.iter().enumerate().filter(|(index, it)| is_aimed_at(*index, it) || has_vanished(it));
+        let chosen =
+            trial.detections.iter().enumerate().filter(|(index, it)| is_aimed_at(*index, it) || has_vanished(it));
         chosen.map(|(index, _)| index).collect()
     }
 }
@@ -61,8 +64,10 @@ pub(super) fn closed(trial: &Trial, closes: &mut Vec<usize>) -> Gate {
     // With no witness in its function, all that is known of a finding is that the rules no longer see it.
     let finding = |index: usize| &trial.detections[index].finding;
     let is_shown = |index: usize| {
-        let beside = |other: &Finding| (&other.file, &other.function) == (&finding(index).file, &finding(index).function);
-        trial.options.witness_test.is_some() || closed.iter().map(|&it| finding(it)).any(|it| it.witness.is_some() && beside(it))
+        let beside =
+            |other: &Finding| (&other.file, &other.function) == (&finding(index).file, &finding(index).function);
+        trial.options.witness_test.is_some()
+            || closed.iter().map(|&it| finding(it)).any(|it| it.witness.is_some() && beside(it))
     };
     closes.extend(closed.iter().copied().filter(|&index| is_shown(index)));
     gate

@@ -10,9 +10,8 @@ use salve_harness::{
     fuzz::{Call, describe},
     world::{Actor, ActorKind, ProxyKind, Subject, World},
 };
-use salve_rules::probe::Probe;
 
-use super::{Checks, Problem, pairs::Pair, trial::Trial};
+use super::{Checks, Problem, closed, pairs::Pair, trial::Trial};
 
 /// How long an announced upgrade is left to ripen, in days. A window may open late or close early.
 const DELAYS: [u64; 4] = [1, 3, 8, 31];
@@ -21,11 +20,14 @@ pub(super) fn check(trial: &Trial, pair: &Pair, old: &World, checks: &mut Checks
     if !old.is_upgradeable() {
         return checks.gap("salve set it up without a proxy; say how it is deployed under [setup] in salve.toml");
     }
-    let (upgraded, fresh) = match (old.upgraded(pair.new.clone(), pair.migration.as_ref()), old.redeploy(pair.new.clone())) {
-        (Ok(upgraded), Ok(fresh)) => (upgraded, fresh),
-        (Err(error), _) => return checks.fail(Problem::new("upgrade-fails", error.to_string())),
-        (_, Err(error)) => return checks.fail(Problem::new("set-up-fails", format!("a new proxy no longer starts: {error}"))),
-    };
+    let (upgraded, fresh) =
+        match (old.upgraded(pair.new.clone(), pair.migration.as_ref()), old.redeploy(pair.new.clone())) {
+            (Ok(upgraded), Ok(fresh)) => (upgraded, fresh),
+            (Err(error), _) => return checks.fail(Problem::new("upgrade-fails", error.to_string())),
+            (_, Err(error)) => {
+                return checks.fail(Problem::new("set-up-fails", format!("a new proxy no longer starts: {error}")));
+            }
+        };
     stays_initialised(old, &upgraded, checks);
     if old.proxy != ProxyKind::Uups {
         checks.held("the proxy holds the upgrade authority, out of the patch's reach");
@@ -35,7 +37,9 @@ pub(super) fn check(trial: &Trial, pair: &Pair, old: &World, checks: &mut Checks
     let before = upgraders(old, &pair.new);
     if before.is_empty() {
         return match upgraders(old, &pair.old).is_empty() {
-            true => checks.gap("no account that salve set up can upgrade the old code, so the next upgrade was not tried"),
+            true => {
+                checks.gap("no account that salve set up can upgrade the old code, so the next upgrade was not tried")
+            }
             false => checks.fail(Problem::new("upgrade-fails", "the old code refuses the new implementation")),
         };
     }
@@ -43,22 +47,32 @@ pub(super) fn check(trial: &Trial, pair: &Pair, old: &World, checks: &mut Checks
         Ok(intended) => intended,
         Err(reason) => return checks.gap(reason),
     };
-    for (world, next, what) in [(&upgraded, &pair.new, "upgrade again"), (&fresh, &pair.new, "upgrade a new proxy"), (&upgraded, &pair.old, "go back")] {
+    for (world, next, what) in [
+        (&upgraded, &pair.new, "upgrade again"),
+        (&fresh, &pair.new, "upgrade a new proxy"),
+        (&upgraded, &pair.old, "go back"),
+    ] {
         let after = upgraders(world, next);
         if let Some((actor, calls)) = after.iter().find(|(actor, _)| !intended.contains(&actor.address)) {
-            let problem = Problem::new("open-upgrade", format!("{} can {what}, and is not the upgrade authority", actor.name));
-            return checks.refute(problem, example(world, calls, "only the authority may upgrade", "the proxy is upgraded"));
+            let problem =
+                Problem::new("open-upgrade", format!("{} can {what}, and is not the upgrade authority", actor.name));
+            return checks
+                .refute(problem, example(world, calls, "only the authority may upgrade", "the proxy is upgraded"));
         }
         // Code that only ever moves forward refused the way back before, too.
         let is_owed = what != "go back" || !upgraders(old, &pair.old).is_empty();
-        let lost = |actor: &&Actor| intended.contains(&actor.address) && after.iter().all(|(able, _)| able.address != actor.address);
+        let lost = |actor: &&Actor| {
+            intended.contains(&actor.address) && after.iter().all(|(able, _)| able.address != actor.address)
+        };
         if let Some(actor) = old.actors.iter().find(lost).filter(|_| is_owed) {
             let problem = Problem::new("upgrade-lost", format!("{} can no longer {what}", actor.name));
             let call = Call::new(actor.address, world.target, world.upgrade_call(old.implementation));
             return checks.refute(problem, example(world, &[call], "the proxy is upgraded", "it reverts"));
         }
     }
-    if let Some((call, actor)) = borrows_origin(&upgraded, &intended).filter(|_| borrows_origin(old, &intended).is_none()) {
+    if let Some((call, actor)) =
+        borrows_origin(&upgraded, &intended).filter(|_| borrows_origin(old, &intended).is_none())
+    {
         let problem = Problem::new("open-upgrade", format!("any contract that {} calls can upgrade", actor.name));
         return checks.refute(problem, example(old, &[call], "it reverts", "the proxy is upgraded"));
     }
@@ -79,13 +93,12 @@ fn intended(trial: &Trial, pair: &Pair, old: &World, before: &[(&Actor, Vec<Call
     }
     let about_upgrades = |class| matches!(class, Class::UnprotectedUpgrade | Class::AccessControl);
     let detections = trial.detections.iter().filter(|it| about_upgrades(it.finding.class) && trial.is_in(it, pair));
-    let holders = detections.sorted_by_key(|it| it.finding.class != Class::UnprotectedUpgrade).find_map(|detection| {
-        let probe = Probe::of(&trial.old.model, detection, old).ok()?;
-        let mut evm = old.evm.clone();
-        let roles: Option<Vec<_>> = old.actors.iter().map(|actor| Some((actor.address, probe.holds_role(old, &mut evm, actor.address)?))).collect();
-        Some(roles?.into_iter().filter(|(_, holds)| *holds).map(|(address, _)| address).collect_vec())
-    });
-    holders.filter(|holders| !holders.is_empty()).ok_or_else(|| "anyone could upgrade before, and the old code does not show who should".to_owned())
+    let holders = detections
+        .sorted_by_key(|it| it.finding.class != Class::UnprotectedUpgrade)
+        .find_map(|detection| closed::role_holders(trial, detection, old));
+    holders
+        .filter(|holders| !holders.is_empty())
+        .ok_or_else(|| "anyone could upgrade before, and the old code does not show who should".to_owned())
 }
 
 /// Each account that can switch the proxy to a fresh deployment of `next`, with the calls that do it.
@@ -98,7 +111,10 @@ fn upgraders<'a>(world: &'a World, next: &Subject) -> Vec<(&'a Actor, Vec<Call>)
         let delayed = announcements.iter().cartesian_product(DELAYS).map(|(data, days)| {
             vec![Call::new(actor.address, world.target, data.clone()), upgrade.clone().after(days * 24 * 3600)]
         });
-        let calls = [vec![upgrade.clone()]].into_iter().chain(delayed).find(|calls| switches(world, &mut evm, calls, implementation))?;
+        let calls = [vec![upgrade.clone()]]
+            .into_iter()
+            .chain(delayed)
+            .find(|calls| switches(world, &mut evm, calls, implementation))?;
         Some((actor, calls))
     };
     world.actors.iter().filter_map(route).collect()
@@ -107,7 +123,8 @@ fn upgraders<'a>(world: &'a World, next: &Subject) -> Vec<(&'a Actor, Vec<Call>)
 /// Calls that might schedule an upgrade: each function that takes one address, given the implementation's.
 fn announcements(world: &World, implementation: Address) -> Vec<Bytes> {
     let takes_address = world.subject.artifact().abi.functions().filter(|function| {
-        function.state_mutability == StateMutability::NonPayable && matches!(&function.inputs[..], [only] if only.ty == "address")
+        function.state_mutability == StateMutability::NonPayable
+            && matches!(&function.inputs[..], [only] if only.ty == "address")
     });
     let argument = DynSolValue::Address(implementation).abi_encode();
     takes_address.map(|function| [&function.selector()[..], &argument].concat().into()).collect()
@@ -126,7 +143,10 @@ fn borrows_origin<'a>(world: &'a World, intended: &[Address]) -> Option<(Call, &
     let implementation = world.deploy_implementation(&mut evm, &world.subject).ok()?;
     let stranger = world.actors_of(ActorKind::Attacker).find(|actor| !intended.contains(&actor.address))?;
     world.actors.iter().filter(|actor| intended.contains(&actor.address)).find_map(|actor| {
-        let call = Call { origin: Some(actor.address), ..Call::new(stranger.address, world.target, world.upgrade_call(implementation)) };
+        let call = Call {
+            origin: Some(actor.address),
+            ..Call::new(stranger.address, world.target, world.upgrade_call(implementation))
+        };
         switches(world, &mut evm, std::slice::from_ref(&call), implementation).then_some((call, actor))
     })
 }
@@ -136,14 +156,23 @@ fn stays_initialised(old: &World, upgraded: &World, checks: &mut Checks) {
     let Some((_, start)) = &old.uninitialized else { return };
     let places = [
         ("initialised-again", "the upgraded proxy can be initialised again", old.target, upgraded.target),
-        ("open-implementation", "the implementation itself can now be initialised", old.implementation, upgraded.implementation),
+        (
+            "open-implementation",
+            "the implementation itself can now be initialised",
+            old.implementation,
+            upgraded.implementation,
+        ),
     ];
     for (kind, message, before, after) in places {
         let call = |from, to| Call { from, to, ..start.clone() };
         let works = |world: &World, call: &Call| call.run(&mut world.evm.clone()).succeeded();
-        let opened = old.actors.iter().find(|it| works(upgraded, &call(it.address, after)) && !works(old, &call(it.address, before)));
+        let opened = old
+            .actors
+            .iter()
+            .find(|it| works(upgraded, &call(it.address, after)) && !works(old, &call(it.address, before)));
         if let Some(actor) = opened {
-            let problem = Problem::new(kind, message).help("keep the run-once guard, and the constructor that uses it up");
+            let problem =
+                Problem::new(kind, message).help("keep the run-once guard, and the constructor that uses it up");
             checks.refute(problem, example(old, &[call(actor.address, old.target)], "it reverts", "it succeeds"));
         }
     }

@@ -4,7 +4,9 @@ use salve_core::{Gate, GateStatus};
 use salve_harness::fuzz::{Replay, replay};
 use salve_kb::{ALIKE, Embedding, Match, Partition};
 
-use super::{Checks, Problem, behaviour, files::diff, migration, names::place, pairs::Pair, powers, tags, trial::Trial};
+use super::{
+    Checks, Problem, behaviour, files::diff, migration, names::place, pairs::Pair, powers, tags, trial::Trial,
+};
 
 /// `others` are the other four gates.
 pub(super) fn check(trial: &Trial, others: [&Gate; 4]) -> Gate {
@@ -18,7 +20,9 @@ pub(super) fn check(trial: &Trial, others: [&Gate; 4]) -> Gate {
         // A rename or a retype is a person's to accept. Any other waiver would hide a hazard from later checks.
         let subject = waiver.trim_end_matches('`').rsplit([' ', '`']).next().unwrap_or_default();
         if waiver.contains(tags::ALLOW) || !trial.is_allowed(subject) {
-            checks.fail(Problem::new("waiver", format!("it grants itself {waiver}")).at(&place(&trial.new.model, comment)));
+            checks.fail(
+                Problem::new("waiver", format!("it grants itself {waiver}")).at(&place(&trial.new.model, comment)),
+            );
         }
     }
     trial.each_pair(&mut checks, |pair| no_new_power(trial, pair));
@@ -32,12 +36,21 @@ fn known_bad(trial: &Trial, matches: &[Match], others: [&Gate; 4], checks: &mut 
     for Match { entry, similarity } in matches {
         let alike = format!("it is {:.0}% like a known bad fix ({})", similarity * 100.0, entry.title);
         let record = entry.counterexample.as_ref().map(|example| &example.replay).filter(|record| !record.is_null());
-        let replays = trial.pairs.iter().filter_map(|pair| behaviour::with_comparison(trial, pair, |it| Some(replay(it, record?))).ok()?);
-        let differences = replays.filter_map(|replayed| if let Replay::Differs(example) = replayed { Some(example) } else { None });
+        let replays = trial
+            .pairs
+            .iter()
+            .filter_map(|pair| behaviour::with_comparison(trial, pair, |it| Some(replay(it, record?))).ok()?);
+        let differences =
+            replays.filter_map(|replayed| if let Replay::Differs(example) = replayed { Some(example) } else { None });
         match (differences.into_iter().next(), unpassed) {
-            (Some(example), _) => return checks.refute(format!("{alike}, and the calls that broke that one break it"), example),
+            (Some(example), _) => {
+                return checks.refute(format!("{alike}, and the calls that broke that one break it"), example);
+            }
             (None, _) if is_refuted => return checks.fail(format!("{alike}, and it fails when run too")),
-            (None, Some(gate)) => return checks.gap(format!("{alike}; with gate {} not passed, that fix's fault is not ruled out", gate.gate)),
+            (None, Some(gate)) => {
+                return checks
+                    .gap(format!("{alike}; with gate {} not passed, that fix's fault is not ruled out", gate.gate));
+            }
             (None, None) => {}
         }
     }
@@ -56,8 +69,13 @@ fn no_new_power(trial: &Trial, pair: &Pair) -> Gate {
             checks.note(format!("what the new function `{signature}` does"));
         } else if migration::signature(pair).as_ref() != Some(&signature) {
             let name = signature.split('(').next().unwrap_or_default();
-            let problem = Problem::new("new-function", format!("it adds `{signature}`, which changes state and is not a run-once migration"));
-            problems.push(problem.help(format!("if it is meant, pass `--allow-change {name}`; a migration with arguments needs `--migration`")));
+            let problem = Problem::new(
+                "new-function",
+                format!("it adds `{signature}`, which changes state and is not a run-once migration"),
+            );
+            problems.push(problem.help(format!(
+                "if it is meant, pass `--allow-change {name}`; a migration with arguments needs `--migration`"
+            )));
         }
     }
     checks.require(problems, "it adds no power");

@@ -31,9 +31,17 @@ impl Baseline {
     pub(crate) fn new(project: &Project, scan: Scan, route: Route, options: &VerifyOptions) -> Result<Self, HealError> {
         let Scan { model, detections, report, .. } = scan;
         if let Some(name) = &options.contract {
-            let own = model.contracts().iter().filter(|it| is_own(project, &model[it.span.file].path) && model.is_deployable(it.id));
-            let known = own.map(|contract| format!("{}:{}", model[contract.span.file].path, contract.name)).collect_vec();
-            let matches = known.iter().filter(|known| *known == name || known.ends_with(&format!(":{name}"))).cloned().collect_vec();
+            let own = model
+                .contracts()
+                .iter()
+                .filter(|it| is_own(project, &model[it.span.file].path) && model.is_deployable(it.id));
+            let known =
+                own.map(|contract| format!("{}:{}", model[contract.span.file].path, contract.name)).collect_vec();
+            let matches = known
+                .iter()
+                .filter(|known| *known == name || known.ends_with(&format!(":{name}")))
+                .cloned()
+                .collect_vec();
             match matches.len() {
                 0 => return Err(HealError::NoContract { name: name.clone(), known }),
                 1 => {}

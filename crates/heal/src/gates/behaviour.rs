@@ -2,17 +2,10 @@
 
 use itertools::Itertools;
 use salve_core::{Gate, Measurements};
-use salve_harness::fuzz::{ChangedText, Comparison, Replay, Trigger, compare, replay};
-use salve_rules::probe::Probe;
+use salve_harness::fuzz::{ChangedText, Comparison, Replay, compare, replay};
 
 use super::{
-    Checks,
-    files::changed_files,
-    migration,
-    names::entry_name,
-    outside,
-    pairs::Pair,
-    tokens::added_ranges,
+    Checks, closed, files::changed_files, migration, names::entry_name, outside, pairs::Pair, tokens::added_ranges,
     trial::Trial,
 };
 
@@ -21,7 +14,9 @@ pub(super) fn check(trial: &Trial, measurements: &mut Measurements) -> Gate {
     trial.each_pair(&mut checks, |pair| contract(trial, pair, measurements));
     for (function, what) in trial.unaccepted() {
         let name = function.split('(').next().unwrap_or_default();
-        checks.gap(format!("the fix changes `{name}` for honest users ({what}); accept that with `--allow-change {name}`"));
+        checks.gap(format!(
+            "the fix changes `{name}` for honest users ({what}); accept that with `--allow-change {name}`"
+        ));
     }
     // They take far longer than the rest, and could not change the result.
     if !checks.has_failed() {
@@ -50,7 +45,7 @@ fn contract(trial: &Trial, pair: &Pair, measurements: &mut Measurements) -> Gate
         }
     });
     match compared {
-        Err(gate) => checks.absorb(gate, None),
+        Err(gate) => checks.absorb(*gate, None),
         Ok(()) if !checks.has_failed() => outside::echidna(trial, pair, &mined, &mut checks),
         Ok(()) => {}
     }
@@ -58,17 +53,23 @@ fn contract(trial: &Trial, pair: &Pair, measurements: &mut Measurements) -> Gate
 }
 
 /// Sets both versions up for `run`. The error is gate 5's result where that cannot be done.
-pub(super) fn with_comparison<T>(trial: &Trial, pair: &Pair, run: impl FnOnce(&Comparison) -> T) -> Result<T, Gate> {
+pub(super) fn with_comparison<T>(
+    trial: &Trial,
+    pair: &Pair,
+    run: impl FnOnce(&Comparison) -> T,
+) -> Result<T, Box<Gate>> {
     let old = pair.world.as_deref().map_err(|reason| Gate::not_run(5, reason))?;
     let new = old.redeploy(pair.new.clone()).map_err(|error| {
         // With other arguments the old set-up says nothing about the new code.
-        let is_same_start = pair.old.artifact().abi.constructor == pair.new.artifact().abi.constructor && trial.options.allow_change.is_empty() && trial.claim.needs.is_empty();
+        let is_same_start = pair.old.artifact().abi.constructor == pair.new.artifact().abi.constructor
+            && trial.options.allow_change.is_empty()
+            && trial.claim.needs.is_empty();
         let reason = format!("the set-up that works on the old code fails on the new: {error}");
         if is_same_start { Gate::fail(5, reason) } else { Gate::not_run(5, reason) }
     })?;
 
-    let probes = trial.targets_in(pair).into_iter().filter_map(|detection| Probe::of(&trial.old.model, detection, old).ok());
-    let triggers: Vec<Box<dyn Trigger>> = probes.map(Probe::into_trigger).collect();
+    let triggers = closed::triggers(trial, pair, old);
+    let first = closed::sequences(trial, pair);
     let abis = [&pair.old.artifact().abi, &pair.new.artifact().abi];
     let signatures = abis.into_iter().flat_map(|abi| abi.functions()).map(|function| function.signature());
     let exempt = signatures.chain(["receive()", "fallback()"].map(str::to_owned)).filter(|it| trial.is_exempt(it));
@@ -82,7 +83,7 @@ pub(super) fn with_comparison<T>(trial: &Trial, pair: &Pair, run: impl FnOnce(&C
         changed_text: &changed_text(trial, pair, &not_compared),
         not_compared: &not_compared,
         migration: pair.migration.clone(),
-        first: &[],
+        first: &first,
         seed: trial.options.seed,
         calls: trial.options.calls_on(trial.baseline.route),
     }))
@@ -91,14 +92,20 @@ pub(super) fn with_comparison<T>(trial: &Trial, pair: &Pair, run: impl FnOnce(&C
 /// The new code that has to run: what the patch wrote, in functions that a compared entry reaches.
 fn changed_text(trial: &Trial, pair: &Pair, not_compared: &[String]) -> Vec<ChangedText> {
     let model = &trial.new.model;
-    let entries = model.entries(pair.new_id).into_iter().filter(|entry| !not_compared.contains(&entry_name(model, entry)));
-    let reached = entries.flat_map(|entry| model.reach(pair.new_id, entry.id)).unique().map(|id| model[id].span).collect_vec();
+    let entries =
+        model.entries(pair.new_id).into_iter().filter(|entry| !not_compared.contains(&entry_name(model, entry)));
+    let reached =
+        entries.flat_map(|entry| model.reach(pair.new_id, entry.id)).unique().map(|id| model[id].span).collect_vec();
     let of = |path: &str| {
         let file = model.file(path)?;
         let added = added_ranges(trial.old.project.text(path).unwrap_or_default(), &file.text);
         let within = added.iter().cartesian_product(reached.iter().filter(|span| span.file == file.id));
         let ranges = within.map(|(added, span)| added.start.max(span.start as usize)..added.end.min(span.end as usize));
-        Some(ChangedText { file: path.to_owned(), text: file.text.clone(), ranges: ranges.filter(|range| !range.is_empty()).collect() })
+        Some(ChangedText {
+            file: path.to_owned(),
+            text: file.text.clone(),
+            ranges: ranges.filter(|range| !range.is_empty()).collect(),
+        })
     };
     changed_files(&trial.old.project, &trial.new.project).into_iter().filter_map(of).collect()
 }

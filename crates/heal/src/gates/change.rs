@@ -44,7 +44,9 @@ impl Located<'_> {
                 targets.extend(target.map(|id| function_key(model, &model[id])));
                 match expr.as_call().map(|call| &call.callee) {
                     Some(Callee::External { function, .. }) => targets.push(model.signature(*function)),
-                    Some(Callee::New(made)) => targets.extend(model.lineage(*made).map(|base| normalised(model.text(base.span)))),
+                    Some(Callee::New(made)) => {
+                        targets.extend(model.lineage(*made).map(|base| normalised(model.text(base.span))))
+                    }
                     _ => {}
                 }
                 self.declare_type(&expr.ty, &mut parts);
@@ -94,5 +96,10 @@ pub(crate) fn all_code(model: &Model, contract: ContractId) -> Vec<&Function> {
 /// and still matters to an upgrade.
 pub(super) fn declarations(Located { model, id }: Located) -> Vec<String> {
     let structs = model.lineage(id).flat_map(|base| &base.structs).map(|&declared| model[declared].span);
-    model.state_variables(id).map(|variable| variable.span).chain(structs).map(|span| normalised(model.text(span))).collect()
+    model
+        .state_variables(id)
+        .map(|variable| variable.span)
+        .chain(structs)
+        .map(|span| normalised(model.text(span)))
+        .collect()
 }

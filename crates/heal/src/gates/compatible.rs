@@ -36,7 +36,10 @@ pub(super) fn check(trial: &Trial) -> Gate {
 fn contract(trial: &Trial, pair: &Pair) -> Gate {
     let mut checks = Checks::default();
     let (old, new) = (&pair.old.artifact().abi, &pair.new.artifact().abi);
-    checks.require(interface::compare(old, new, &|name| trial.is_exempt(name)), "selectors, events and mutability are kept");
+    checks.require(
+        interface::compare(old, new, &|name| trial.is_exempt(name)),
+        "selectors, events and mutability are kept",
+    );
     if !pair.upgradeable {
         checks.held("it is not behind a proxy, so the patch needs a new deployment");
         return checks.into_gate(3);
@@ -44,7 +47,9 @@ fn contract(trial: &Trial, pair: &Pair) -> Gate {
 
     let (old, new) = pair.located(trial);
     match (layout(old, &pair.old), layout(new, &pair.new)) {
-        (Ok(old), Ok(new)) => checks.require(storage::compare(&old, &new, &|name| trial.is_allowed(name)), "storage is upgrade-safe"),
+        (Ok(old), Ok(new)) => {
+            checks.require(storage::compare(&old, &new, &|name| trial.is_allowed(name)), "storage is upgrade-safe")
+        }
         (Err(reason), _) | (_, Err(reason)) => checks.gap(reason),
     }
     hazards(trial, pair, &mut checks);
@@ -58,9 +63,12 @@ fn contract(trial: &Trial, pair: &Pair) -> Gate {
 /// Our reading of the layout, which must agree with the compiler's wherever that gives one.
 fn layout(Located { model, id }: Located, subject: &Subject) -> Result<Layout, String> {
     let unknown = |why: &str| format!("the storage layout of `{}` is not known: {why}", subject.name());
-    let layout = storage::read(model, id).ok_or_else(|| unknown("its `layout at` is not a constant that salve can work out"))?;
+    let layout =
+        storage::read(model, id).ok_or_else(|| unknown("its `layout at` is not a constant that salve can work out"))?;
     let Some(theirs) = subject.artifact().storage_layout["storage"].as_array() else { return Ok(layout) };
-    let theirs = theirs.iter().map(|it| Some((it["slot"].as_str()?.parse::<U256>().ok()?, u8::try_from(it["offset"].as_u64()?).ok()?)));
+    let theirs = theirs
+        .iter()
+        .map(|it| Some((it["slot"].as_str()?.parse::<U256>().ok()?, u8::try_from(it["offset"].as_u64()?).ok()?)));
     let agrees = theirs.eq(layout.variables.iter().map(|field| Some(field.position())));
     if agrees { Ok(layout) } else { Err(unknown("salve and solc place its variables differently")) }
 }
@@ -86,9 +94,19 @@ fn hazards(trial: &Trial, pair: &Pair, checks: &mut Checks) {
     }
 
     let inputs = |subject: &Subject| -> Vec<_> {
-        subject.artifact().abi.constructor.iter().flat_map(|it| &it.inputs).map(|input| input.selector_type().into_owned()).collect()
+        subject
+            .artifact()
+            .abi
+            .constructor
+            .iter()
+            .flat_map(|it| &it.inputs)
+            .map(|input| input.selector_type().into_owned())
+            .collect()
     };
     if inputs(&pair.old) != inputs(&pair.new) {
-        checks.fail(Problem::new("constructor", "the constructor takes other arguments, so the live immutables cannot be kept"));
+        checks.fail(Problem::new(
+            "constructor",
+            "the constructor takes other arguments, so the live immutables cannot be kept",
+        ));
     }
 }

@@ -30,7 +30,11 @@ pub(super) fn build(old: &Project, new: &Project) -> Result<Result<Built, Gate>,
     for &file in files.iter().filter(|&&file| new.files.contains_key(file)) {
         match compile(new, file) {
             Ok(build) => built.new.insert(file.to_owned(), build),
-            Err(fault @ (CompileError::Refused { .. } | CompileError::MissingImport(_) | CompileError::NoCompiler { .. })) => {
+            Err(
+                fault @ (CompileError::Refused { .. }
+                | CompileError::MissingImport(_)
+                | CompileError::NoCompiler { .. }),
+            ) => {
                 return Ok(Err(Gate::fail(2, fault.to_string())));
             }
             Err(error) => return Err(HealError::Compiler(error)),
@@ -42,7 +46,8 @@ pub(super) fn build(old: &Project, new: &Project) -> Result<Result<Built, Gate>,
 pub(super) fn check(trial: &Trial, built: &Built) -> Gate {
     let mut checks = Checks::default();
     if !built.new.is_empty() {
-        checks.held(format!("solc {} builds it", built.new.values().map(|build| &build.compiler).unique().join(" and ")));
+        checks
+            .held(format!("solc {} builds it", built.new.values().map(|build| &build.compiler).unique().join(" and ")));
     }
     for (file, build) in &built.new {
         if let Some(before) = built.old.get(file).filter(|before| before.compiler != build.compiler) {
@@ -54,7 +59,10 @@ pub(super) fn check(trial: &Trial, built: &Built) -> Gate {
     for pair in &trial.pairs {
         let (name, artifact) = (pair.new.name(), pair.new.artifact());
         // EIP-3860 allows twice as much creation code.
-        for (kind, size, limit) in [("runtime", artifact.runtime.bytes.len(), limit), ("creation", artifact.creation.bytes.len(), limit.saturating_mul(2))] {
+        for (kind, size, limit) in [
+            ("runtime", artifact.runtime.bytes.len(), limit),
+            ("creation", artifact.creation.bytes.len(), limit.saturating_mul(2)),
+        ] {
             if size > limit {
                 checks.fail(format!(
                     "{name} has {size} bytes of {kind} code, above the limit of {limit}\n\

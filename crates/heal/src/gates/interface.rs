@@ -13,7 +13,10 @@ pub(super) fn compare(old: &JsonAbi, new: &JsonAbi, allowed: &dyn Fn(&str) -> bo
     problems.extend(events.filter_map(|before| event_problem(before, new)));
 
     let catch_alls = |abi: &JsonAbi| {
-        [("receive()", abi.receive.map(|it| it.state_mutability)), ("fallback()", abi.fallback.map(|it| it.state_mutability))]
+        [
+            ("receive()", abi.receive.map(|it| it.state_mutability)),
+            ("fallback()", abi.fallback.map(|it| it.state_mutability)),
+        ]
     };
     for ((name, before), (_, after)) in catch_alls(old).into_iter().zip(catch_alls(new)) {
         match (before, after) {
@@ -28,23 +31,31 @@ pub(super) fn compare(old: &JsonAbi, new: &JsonAbi, allowed: &dyn Fn(&str) -> bo
 
 fn function_problem(before: &Function, new: &JsonAbi) -> Option<Problem> {
     let signature = before.signature();
-    let Some(after) = new.function(&before.name).into_iter().flatten().find(|after| after.signature() == signature) else {
+    let Some(after) = new.function(&before.name).into_iter().flatten().find(|after| after.signature() == signature)
+    else {
         return Some(dropped(&signature));
     };
     let returns = |function: &Function| function.outputs.iter().map(|output| output.selector_type()).join(",");
-    let is_read_only = |function: &Function| matches!(function.state_mutability, StateMutability::Pure | StateMutability::View);
+    let is_read_only =
+        |function: &Function| matches!(function.state_mutability, StateMutability::Pure | StateMutability::View);
     if before.state_mutability != after.state_mutability && !(is_read_only(before) && is_read_only(after)) {
         return Some(mutability(&signature, before.state_mutability, after.state_mutability));
     }
     (returns(before) != returns(after)).then(|| {
-        Problem::new("return-type", format!("`{signature}` returned ({}), and now returns ({})", returns(before), returns(after)))
+        Problem::new(
+            "return-type",
+            format!("`{signature}` returned ({}), and now returns ({})", returns(before), returns(after)),
+        )
     })
 }
 
 fn event_problem(before: &Event, new: &JsonAbi) -> Option<Problem> {
-    let form = |event: &Event| (event.signature(), event.anonymous, event.inputs.iter().map(|input| input.indexed).collect_vec());
-    (!new.events().any(|after| form(after) == form(before)))
-        .then(|| Problem::new("event-changed", format!("event `{}` is gone, or indexed differently", before.signature())))
+    let form = |event: &Event| {
+        (event.signature(), event.anonymous, event.inputs.iter().map(|input| input.indexed).collect_vec())
+    };
+    (!new.events().any(|after| form(after) == form(before))).then(|| {
+        Problem::new("event-changed", format!("event `{}` is gone, or indexed differently", before.signature()))
+    })
 }
 
 fn dropped(signature: &str) -> Problem {
@@ -54,5 +65,8 @@ fn dropped(signature: &str) -> Problem {
 }
 
 fn mutability(signature: &str, before: StateMutability, after: StateMutability) -> Problem {
-    Problem::new("mutability", format!("`{signature}` was {}, and is now {}", before.as_json_str(), after.as_json_str()))
+    Problem::new(
+        "mutability",
+        format!("`{signature}` was {}, and is now {}", before.as_json_str(), after.as_json_str()),
+    )
 }

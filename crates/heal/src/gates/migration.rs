@@ -20,7 +20,8 @@ pub(super) fn find(trial: &Trial, pair: &Pair) -> Option<Bytes> {
     let inferred = || {
         let only = added.iter().filter(|signature| !trial.is_exempt(signature)).exactly_one().ok()?;
         let function = pair.new.artifact().abi.functions().find(|function| function.signature() == *only)?;
-        (function.inputs.is_empty() && function.state_mutability == StateMutability::NonPayable).then(|| function.selector().into())
+        (function.inputs.is_empty() && function.state_mutability == StateMutability::NonPayable)
+            .then(|| function.selector().into())
     };
     let calldata = trial.claim.migration.as_ref().filter(is_new).cloned().or_else(inferred)?;
     // What can run twice is no migration, and the gates then treat it as any other new function.
@@ -47,7 +48,8 @@ pub(super) fn check_guard(trial: &Trial, pair: &Pair, checks: &mut Checks) {
     };
     let unmigrated = [world.upgraded(pair.new.clone(), None), world.redeploy(pair.new.clone())];
     let is_stranger = |actor: &Actor| actor.kind != ActorKind::Privileged;
-    let stranger = unmigrated.into_iter().flatten().find_map(|mut it| caller(&mut it.evm, world, calldata, is_stranger));
+    let stranger =
+        unmigrated.into_iter().flatten().find_map(|mut it| caller(&mut it.evm, world, calldata, is_stranger));
     match stranger.filter(|_| calldata.len() > 4 || depends_on_caller(trial, pair, &signature)) {
         Some(actor) => checks.fail(
             Problem::new("open-migration", format!("{} can run `{signature}` before its owner does", actor.name))
@@ -70,7 +72,9 @@ fn depends_on_caller(trial: &Trial, pair: &Pair, signature: &str) -> bool {
     for function in entries.flat_map(|entry| model.reach(pair.new_id, entry.id)) {
         model[function].walk_exprs(&mut |expr| {
             depends |= matches!(expr.kind, ExprKind::Env(Env::MsgSender | Env::TxOrigin | Env::MsgData))
-                || expr.as_call().is_some_and(|call| matches!(call.callee, Callee::External { .. } | Callee::LowLevel { .. } | Callee::Opcode("call")));
+                || expr.as_call().is_some_and(|call| {
+                    matches!(call.callee, Callee::External { .. } | Callee::LowLevel { .. } | Callee::Opcode("call"))
+                });
         });
     }
     depends

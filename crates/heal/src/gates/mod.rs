@@ -43,7 +43,12 @@ use crate::{
 };
 
 /// Runs the gates on the change from `old` to `new`.
-pub fn verify(old: &Project, new: &Project, options: &VerifyOptions, events: &Events) -> Result<VerifyReport, HealError> {
+pub fn verify(
+    old: &Project,
+    new: &Project,
+    options: &VerifyOptions,
+    events: &Events,
+) -> Result<VerifyReport, HealError> {
     let witnesses = options.runs(1) || options.runs(5);
     let scan = examine(old, new, &ScanOptions { witnesses, ignore_suppressions: true, ..options.scan() }, events);
     let baseline = Baseline::new(old, scan, Route::Fast, options)?;
@@ -81,7 +86,8 @@ pub(crate) struct Judgement {
 impl Judgement {
     /// For a patch that gives no code to run.
     pub(crate) fn stopped(compiles: Gate, told: &Told) -> Self {
-        let gate = |number| if number == 2 { compiles.clone() } else { Gate::not_run(number, "there is no build to run") };
+        let gate =
+            |number| if number == 2 { compiles.clone() } else { Gate::not_run(number, "there is no build to run") };
         let gates: Vec<_> = (1..=5).map(gate).collect();
         gates.iter().for_each(told);
         Self { gates, closes: Vec::new(), measurements: Measurements::default() }

@@ -25,8 +25,9 @@ use super::{
 use crate::HealError;
 
 /// The hash of the source that solc appends to each contract, one that another creates too.
-static SOURCE_HASH: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?s-u)\x64ipfs\x58\x22.{34}|\x65bzzr[01]\x58\x20.{32}").expect("the pattern is fixed"));
+static SOURCE_HASH: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?s-u)\x64ipfs\x58\x22.{34}|\x65bzzr[01]\x58\x20.{32}").expect("the pattern is fixed")
+});
 
 pub(super) struct Pair {
     pub(super) old: Subject,
@@ -89,25 +90,33 @@ pub(super) fn find(trial: &Trial, built: &Built) -> Result<(Vec<Pair>, Vec<Strin
 
     let mut all = Vec::new();
     for ((old, old_id), (new, new_id)) in matched {
-        let located = (Located { model: &trial.old.model, id: old_id }, Located { model: &trial.new.model, id: new_id });
+        let located =
+            (Located { model: &trial.old.model, id: old_id }, Located { model: &trial.new.model, id: new_id });
         let (before, after) = (old.artifact(), new.artifact());
         let mut changed = changed_entries(located.0, located.1, false);
         if changed.is_empty() && differs(&before.runtime, &after.runtime) && before.abi == after.abi {
             // Something changed that the source does not show, such as the compiler: it may be anywhere.
             changed = changed_entries(located.0, located.1, true);
         }
-        let is_changed = !changed.is_empty() || differs(&before.creation, &after.creation) || declarations(located.0) != declarations(located.1);
+        let is_changed = !changed.is_empty()
+            || differs(&before.creation, &after.creation)
+            || declarations(located.0) != declarations(located.1);
         all.push((is_changed, old, old_id, new, new_id, changed));
     }
     let is_idle = !all.is_empty() && all.iter().all(|(is_changed, ..)| !is_changed);
-    let pairs = all.into_iter().filter(|(is_changed, ..)| *is_changed || is_idle).map(|(_, old, old_id, new, new_id, changed)| {
-        let world = trial.baseline.world(&old, trial.options);
-        let upgradeable = world.as_ref().map_or_else(|_| has_initializer(&trial.old.model, old_id), |world| world.is_upgradeable());
-        let mut pair = Pair { old, new, old_id, new_id, changed, upgradeable, migration: None, world };
-        pair.upgradeable |= trial.options.behind_proxy && trial.options.contract.as_ref().is_none_or(|name| pair.is_named(name));
-        pair.migration = migration::find(trial, &pair);
-        pair
-    });
+    let pairs = all.into_iter().filter(|(is_changed, ..)| *is_changed || is_idle).map(
+        |(_, old, old_id, new, new_id, changed)| {
+            let world = trial.baseline.world(&old, trial.options);
+            let upgradeable = world
+                .as_ref()
+                .map_or_else(|_| has_initializer(&trial.old.model, old_id), |world| world.is_upgradeable());
+            let mut pair = Pair { old, new, old_id, new_id, changed, upgradeable, migration: None, world };
+            pair.upgradeable |=
+                trial.options.behind_proxy && trial.options.contract.as_ref().is_none_or(|name| pair.is_named(name));
+            pair.migration = migration::find(trial, &pair);
+            pair
+        },
+    );
     Ok((pairs.collect(), removed, is_idle))
 }
 
@@ -116,8 +125,12 @@ fn deployables(model: &Model, builds: &BTreeMap<String, Arc<Build>>) -> Result<V
     for (file, build) in builds {
         for artifact in build.artifacts.iter().filter(|artifact| artifact.file == *file && artifact.is_deployable()) {
             let contract = model.contract(file, &artifact.name).ok_or_else(|| {
-                let reason = model.skipped.iter().find(|skipped| skipped.file == *file).map(|skipped| skipped.reason.clone());
-                HealError::Unreadable { file: file.clone(), reason: reason.unwrap_or_else(|| "salve cannot parse it".to_owned()) }
+                let reason =
+                    model.skipped.iter().find(|skipped| skipped.file == *file).map(|skipped| skipped.reason.clone());
+                HealError::Unreadable {
+                    file: file.clone(),
+                    reason: reason.unwrap_or_else(|| "salve cannot parse it".to_owned()),
+                }
             })?;
             if contract.kind != ContractKind::Library {
                 found.extend(Subject::new(build.clone(), file, &artifact.name).map(|subject| (subject, contract.id)));

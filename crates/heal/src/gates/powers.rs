@@ -19,7 +19,9 @@ const LAST_PRECOMPILE: u64 = 0x11;
 /// The signatures of the state-changing entries that only `new` has.
 pub(super) fn new_selectors(old: &JsonAbi, new: &JsonAbi) -> Vec<String> {
     let entries = |abi: &JsonAbi| -> Vec<String> {
-        let writes = abi.functions().filter(|it| matches!(it.state_mutability, StateMutability::NonPayable | StateMutability::Payable));
+        let writes = abi
+            .functions()
+            .filter(|it| matches!(it.state_mutability, StateMutability::NonPayable | StateMutability::Payable));
         let catch_alls = [abi.receive.map(|_| "receive()".to_owned()), abi.fallback.map(|_| "fallback()".to_owned())];
         writes.map(|function| function.signature()).chain(catch_alls.into_iter().flatten()).collect()
     };
@@ -84,7 +86,10 @@ fn fixed_addresses(model: &Model, expr: &Expr) -> impl Iterator<Item = Address> 
         _ => Vec::new(),
     };
     let values: Vec<U256> = suspects.into_iter().filter_map(|suspect| model.constant(suspect)).collect();
-    values.into_iter().filter(|value| *value > U256::from(LAST_PRECOMPILE)).map(|value| Address::from_word(value.into()))
+    values
+        .into_iter()
+        .filter(|value| *value > U256::from(LAST_PRECOMPILE))
+        .map(|value| Address::from_word(value.into()))
 }
 
 /// The operands that are compared with an account.
@@ -97,6 +102,8 @@ fn compared<'a>(left: &'a Expr, right: &'a Expr) -> Vec<&'a Expr> {
 fn stands_for_account(expr: &Expr) -> bool {
     let is_caller = |expr: &Expr| matches!(expr.kind, ExprKind::Env(Env::MsgSender | Env::TxOrigin));
     let inner = expr.unconverted();
-    let is_hash = inner.as_call().is_some_and(|call| matches!(call.callee, Callee::Builtin(Builtin::Keccak256 | Builtin::Sha256)));
+    let is_hash = inner
+        .as_call()
+        .is_some_and(|call| matches!(call.callee, Callee::Builtin(Builtin::Keccak256 | Builtin::Sha256)));
     inner.ty.is_account() || is_caller(inner) || (is_hash && inner.any(is_caller))
 }

@@ -99,7 +99,9 @@ impl<'a> Trial<'a> {
 
     /// The changes that the fix needs, and that no person has accepted.
     pub(super) fn unaccepted(&self) -> impl Iterator<Item = &(String, String)> {
-        let is_accepted = |function: &str| self.options.allow_change.iter().any(|given| names(given, function) || names(function, given));
+        let is_accepted = |function: &str| {
+            self.options.allow_change.iter().any(|given| names(given, function) || names(function, given))
+        };
         self.claim.needs.iter().filter(move |(function, _)| !is_accepted(function))
     }
 
@@ -111,7 +113,10 @@ impl<'a> Trial<'a> {
     /// Whether the faulty code is part of this contract.
     pub(super) fn is_in(&self, detection: &Detection, pair: &Pair) -> bool {
         let model = &self.old.model;
-        [Some(detection.contract), model[detection.entry].contract].into_iter().flatten().any(|home| model.inherits(pair.old_id, home))
+        [Some(detection.contract), model[detection.entry].contract]
+            .into_iter()
+            .flatten()
+            .any(|home| model.inherits(pair.old_id, home))
     }
 
     pub(super) fn targets_in(&self, pair: &Pair) -> Vec<&'a Detection> {

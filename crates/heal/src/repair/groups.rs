@@ -31,7 +31,10 @@ pub(super) fn combined(parts: &[&Candidate]) -> Candidate {
         let mut checks = Checks::default();
         for part in parts {
             let names = part.measurements.contracts.iter().map(|contract| &contract.name).join(", ");
-            part.gates.iter().filter(|gate| gate.gate == number).for_each(|gate| checks.absorb(gate.clone(), Some(&names)));
+            part.gates
+                .iter()
+                .filter(|gate| gate.gate == number)
+                .for_each(|gate| checks.absorb(gate.clone(), Some(&names)));
         }
         checks.into_gate(number)
     };

@@ -33,7 +33,8 @@ use crate::{
 /// Finds the bugs in the project's selected files, and looks for one patch that passes the gates.
 pub fn heal(project: &Project, options: &HealOptions, events: &Events) -> Result<HealReport, HealError> {
     if let Some(sources) = &options.patched_sources {
-        let patched = sources.iter().try_fold(project.clone(), |patched, (file, text)| patched.with_file(file, text))?;
+        let patched =
+            sources.iter().try_fold(project.clone(), |patched, (file, text)| patched.with_file(file, text))?;
         return submit(project, &patched, options, events);
     }
     gates::warm_compilers(project);
@@ -43,7 +44,10 @@ pub fn heal(project: &Project, options: &HealOptions, events: &Events) -> Result
     let glance = scan::scan(project, &scan_options(options), &Events::default());
     let plan = Plan::new(project, &glance, &rewards);
     thread::scope(|scope| {
-        let likely = plan.groups.iter().flat_map(|group| plan.proposals.patches_for(group, &rewards).into_iter().take(PER_ROUND));
+        let likely = plan
+            .groups
+            .iter()
+            .flat_map(|group| plan.proposals.patches_for(group, &rewards).into_iter().take(PER_ROUND));
         let likely: Vec<_> = likely.filter_map(|patch| project.with_edits(&patch.edits).ok()).collect();
         let ahead = move || likely.iter().for_each(|patched| gates::compile_ahead(project, patched));
 
@@ -85,7 +89,8 @@ impl Plan {
         let mut has_fix = vec![false; scan.report.findings.len()];
         let mut serious = Vec::new();
         for (index, finding) in scan.report.findings.iter().enumerate().take(scan.detections.len()) {
-            if finding.severity.is_serious() && !scan.report.skipped.iter().any(|skipped| skipped.file == finding.file) {
+            if finding.severity.is_serious() && !scan.report.skipped.iter().any(|skipped| skipped.file == finding.file)
+            {
                 let patches = proposals.patches_for(&[index], rewards);
                 has_fix[index] = !patches.is_empty();
                 let edited = patches.into_iter().flat_map(|patch| patch.edits).map(|edit| edit.file);
@@ -110,8 +115,11 @@ fn unbuilt(project: &Project, scan: &Scan) -> Result<Vec<Skipped>, HealError> {
         return Err(HealError::Unreadable { file, reason });
     }
     // A file with a finding is compiled alone, as the gates will want it. The rest share a run where they can.
-    let (alone, rest): (Vec<_>, Vec<_>) = files.iter().partition(|&&file| scan.report.findings.iter().any(|it| it.file == file));
-    let together = rest.into_iter().into_group_map_by(|&file| (compiler_for(project, &[file]).ok(), std::ptr::from_ref(project.settings_for(file))));
+    let (alone, rest): (Vec<_>, Vec<_>) =
+        files.iter().partition(|&&file| scan.report.findings.iter().any(|it| it.file == file));
+    let together = rest.into_iter().into_group_map_by(|&file| {
+        (compiler_for(project, &[file]).ok(), std::ptr::from_ref(project.settings_for(file)))
+    });
     let doubtful = together.into_values().filter(|batch| compile::compile_files(project, batch).is_err()).flatten();
 
     let mut broken = Vec::new();
@@ -139,7 +147,8 @@ fn repair(
 
     let (mut candidates, mut winners) = (Vec::new(), Vec::new());
     for group in &plan.groups {
-        let tried = Rounds { trials: &trials, proposals: &plan.proposals, rewards, group }.run(candidates.len(), events)?;
+        let tried =
+            Rounds { trials: &trials, proposals: &plan.proposals, rewards, group }.run(candidates.len(), events)?;
         winners.extend(rank::best(&tried, &baseline.report.findings).map(|best| candidates.len() + best));
         candidates.extend(tried);
     }

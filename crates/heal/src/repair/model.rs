@@ -57,7 +57,8 @@ pub(super) fn propose(
 
     let text = json!({"type": "string"});
     let edit = object(json!({"file": {"type": "string", "enum": files}, "old": text, "new": text}));
-    let mut prompt = Prompt::new(INSTRUCTIONS, object(json!({"summary": text, "edits": {"type": "array", "items": edit}})));
+    let mut prompt =
+        Prompt::new(INSTRUCTIONS, object(json!({"summary": text, "edits": {"type": "array", "items": edit}})));
     for file in &files {
         prompt = prompt.data(file, project.text(file).unwrap_or_default());
     }

@@ -19,5 +19,7 @@ pub(super) fn best(candidates: &[Candidate], findings: &[Finding]) -> Option<usi
 
 /// Lines added and removed.
 pub(super) fn diff_size(diff: &str) -> usize {
-    diff.lines().filter(|line| line.starts_with(['+', '-']) && !line.starts_with("+++ ") && !line.starts_with("--- ")).count()
+    diff.lines()
+        .filter(|line| line.starts_with(['+', '-']) && !line.starts_with("+++ ") && !line.starts_with("--- "))
+        .count()
 }

@@ -33,9 +33,12 @@ impl Rounds<'_> {
         for round in 1..=ROUNDS {
             let from_model = self.ask_model(&attempts, events);
             let origin = |place| if round == 1 && place == 0 { Origin::Known } else { Origin::Experimental };
-            let own = self.next_patches(round, &attempts).into_iter().take(PER_ROUND - usize::from(from_model.is_some()));
+            let own =
+                self.next_patches(round, &attempts).into_iter().take(PER_ROUND - usize::from(from_model.is_some()));
             let mut patches: Vec<_> = own.enumerate().map(|(place, patch)| (origin(place), patch)).collect();
-            let is_new = |patch: &Patch| !is_tried(&patch.edits, &attempts) && patches.iter().all(|(_, own)| own.edits != patch.edits);
+            let is_new = |patch: &Patch| {
+                !is_tried(&patch.edits, &attempts) && patches.iter().all(|(_, own)| own.edits != patch.edits)
+            };
             let from_model = from_model.filter(is_new);
             patches.extend(from_model.map(|patch| (Origin::Model, patch)));
 
@@ -63,11 +66,14 @@ impl Rounds<'_> {
     /// one and no witness with which to prove another.
     fn is_settled(&self, attempts: &[Attempt]) -> bool {
         let widest = attempts.iter().map(|attempt| attempt.aimed_at.len()).max().unwrap_or(0);
-        let can_prove = self.trials.options.verify.witness_test.is_some() || self.group.iter().any(|&it| self.is_witnessed(it));
-        attempts.iter().filter(|attempt| attempt.aimed_at.len() == widest).any(|attempt| match attempt.candidate.verdict() {
-            Verdict::Accept => true,
-            Verdict::Unproven => !can_prove,
-            Verdict::Refuse => false,
+        let can_prove =
+            self.trials.options.verify.witness_test.is_some() || self.group.iter().any(|&it| self.is_witnessed(it));
+        attempts.iter().filter(|attempt| attempt.aimed_at.len() == widest).any(|attempt| {
+            match attempt.candidate.verdict() {
+                Verdict::Accept => true,
+                Verdict::Unproven => !can_prove,
+                Verdict::Refuse => false,
+            }
         })
     }
 
@@ -80,7 +86,8 @@ impl Rounds<'_> {
         };
         let suspects = self.suspects(attempts);
         let rest: Vec<_> = self.group.iter().copied().filter(|finding| !suspects.contains(finding)).collect();
-        let is_desperate = round == ROUNDS && attempts.iter().all(|attempt| attempt.candidate.verdict() != Verdict::Accept);
+        let is_desperate =
+            round == ROUNDS && attempts.iter().all(|attempt| attempt.candidate.verdict() != Verdict::Accept);
         let singles = self.group.iter().filter(|&&finding| is_desperate && self.is_witnessed(finding));
         let singles = singles.filter_map(|&finding| patches(&[finding]).next());
         let narrower = patches(&rest).interleave(singles);
@@ -89,11 +96,15 @@ impl Rounds<'_> {
 
     /// In each round's best failure: the findings whose functions the unpassed gates name, or else those with no witness.
     fn suspects(&self, attempts: &[Attempt]) -> BTreeSet<usize> {
-        let unpassed = |attempt: &Attempt| attempt.candidate.gates.iter().filter(|gate| gate.status != GateStatus::Pass).cloned().collect_vec();
+        let unpassed = |attempt: &Attempt| {
+            attempt.candidate.gates.iter().filter(|gate| gate.status != GateStatus::Pass).cloned().collect_vec()
+        };
         let mut suspects = BTreeSet::new();
         for round in attempts.chunk_by(|a, b| a.candidate.round == b.candidate.round) {
             let failures = round.iter().filter(|attempt| attempt.candidate.verdict() != Verdict::Accept);
-            let Some(closest) = failures.min_by_key(|attempt| (unpassed(attempt).len(), rank::diff_size(&attempt.candidate.diff))) else {
+            let Some(closest) =
+                failures.min_by_key(|attempt| (unpassed(attempt).len(), rank::diff_size(&attempt.candidate.diff)))
+            else {
                 continue;
             };
             let mut said = String::new();
@@ -103,7 +114,9 @@ impl Rounds<'_> {
             }
             let words: BTreeSet<_> = said.split(|it: char| !it.is_alphanumeric() && it != '_').collect();
             let aimed = || closest.aimed_at.iter().copied();
-            let named = aimed().filter(|&it| words.contains(self.baseline().report.findings[it].function.as_str())).collect_vec();
+            let named = aimed()
+                .filter(|&it| words.contains(self.baseline().report.findings[it].function.as_str()))
+                .collect_vec();
             let unshown = aimed().filter(|&it| !self.is_witnessed(it)).collect_vec();
             let both = named.iter().copied().filter(|it| unshown.contains(it)).collect_vec();
             let narrows = |blamed: &Vec<usize>| !blamed.is_empty() && blamed.len() < closest.aimed_at.len();
@@ -115,11 +128,15 @@ impl Rounds<'_> {
     fn ask_model(&self, attempts: &[Attempt], events: &Events) -> Option<Patch> {
         let options = self.trials.options;
         let models = options.models.as_ref().filter(|_| options.verify.external)?;
-        let findings: Vec<_> = self.group.iter().map(|&index| (index, &self.baseline().report.findings[index])).collect();
-        let refused: Vec<_> = attempts.iter().map(|it| &it.candidate).filter(|it| it.verdict() == Verdict::Refuse).collect();
+        let findings: Vec<_> =
+            self.group.iter().map(|&index| (index, &self.baseline().report.findings[index])).collect();
+        let refused: Vec<_> =
+            attempts.iter().map(|it| &it.candidate).filter(|it| it.verdict() == Verdict::Refuse).collect();
         events.say(Stage::Patch, Phase::Progress, format!("asking {} for a patch", models.name(salve_llm::Role::Code)));
         model::propose(models, &self.baseline().code.project, &findings, &refused)
-            .inspect_err(|error| events.say(Stage::Patch, Phase::Alert, format!("the model gave no candidate: {error}")))
+            .inspect_err(|error| {
+                events.say(Stage::Patch, Phase::Alert, format!("the model gave no candidate: {error}"))
+            })
             .ok()
     }
 }

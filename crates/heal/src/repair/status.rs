@@ -1,6 +1,8 @@
 //! What the candidates add up to.
 
-use salve_core::{Candidate, Event, Events, Finding, GateStatus, HealReport, HealStatus, Phase, ScanReport, Stage, Unfixed, Verdict};
+use salve_core::{
+    Candidate, Event, Events, Finding, GateStatus, HealReport, HealStatus, Phase, ScanReport, Stage, Unfixed, Verdict,
+};
 
 use crate::gates::Baseline;
 
@@ -14,7 +16,8 @@ pub(super) fn report(
 ) -> HealReport {
     let Baseline { report: ScanReport { findings, skipped, lanes }, route, .. } = baseline;
     let winner = chosen.map(|index| &candidates[index]);
-    let is_left = |&index: &usize| findings[index].severity.is_serious() && winner.is_none_or(|it| !it.closes.contains(&index));
+    let is_left =
+        |&index: &usize| findings[index].severity.is_serious() && winner.is_none_or(|it| !it.closes.contains(&index));
     let unfixed: Vec<_> = ((0..findings.len()).filter(is_left))
         .map(|finding| {
             let known = unfixable.iter().find(|unfixed| unfixed.finding == finding).cloned();

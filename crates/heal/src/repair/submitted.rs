@@ -44,7 +44,12 @@ pub fn submit(old: &Project, new: &Project, options: &HealOptions, events: &Even
 
 /// Scans again and takes the chosen candidate's edits through the gates again. The rest of `claimed` can only make
 /// the result worse: its extra findings stay in the report, and a slower route is kept.
-pub fn recheck(old: &Project, claimed: &HealReport, options: &HealOptions, events: &Events) -> Result<HealReport, HealError> {
+pub fn recheck(
+    old: &Project,
+    claimed: &HealReport,
+    options: &HealOptions,
+    events: &Events,
+) -> Result<HealReport, HealError> {
     let chosen = claimed.chosen.zip(claimed.chosen_candidate());
     let patched = old.with_edits(chosen.map_or(&[], |(_, candidate)| &candidate.edits))?;
     let origin = chosen.map_or(Origin::Known, |(_, candidate)| candidate.origin);
@@ -53,7 +58,10 @@ pub fn recheck(old: &Project, claimed: &HealReport, options: &HealOptions, event
 
     let findings = &mut scan.report.findings;
     let mut own_index = |theirs: &Finding| {
-        let is_same = |own: &Finding| (&own.rule, &own.file, own.start, &own.contract) == (&theirs.rule, &theirs.file, theirs.start, &theirs.contract);
+        let is_same = |own: &Finding| {
+            (&own.rule, &own.file, own.start, &own.contract)
+                == (&theirs.rule, &theirs.file, theirs.start, &theirs.contract)
+        };
         findings.iter().position(is_same).unwrap_or_else(|| {
             findings.push(Finding { witness: None, ..theirs.clone() });
             findings.len() - 1
@@ -64,21 +72,29 @@ pub fn recheck(old: &Project, claimed: &HealReport, options: &HealOptions, event
     for candidate in &mut candidates {
         candidate.closes = candidate.closes.iter().filter_map(|&index| renumbered.get(index).copied()).collect();
     }
-    let unfixable = claimed.unfixed.iter().filter_map(|it| Some(Unfixed { finding: *renumbered.get(it.finding)?, ..it.clone() }));
+    let unfixable =
+        claimed.unfixed.iter().filter_map(|it| Some(Unfixed { finding: *renumbered.get(it.finding)?, ..it.clone() }));
     scan.report.lanes.clone_from(&claimed.lanes);
 
     let baseline = Baseline::new(old, scan, route, &options.verify)?;
     if let Some((index, candidate)) = chosen {
-        let needs = candidate.measurements.unaccepted.iter().map(|function| (function.clone(), "honest use changes".to_owned()));
+        let needs = candidate
+            .measurements
+            .unaccepted
+            .iter()
+            .map(|function| (function.clone(), "honest use changes".to_owned()));
         let claim = Claim {
             migration: candidate.migration.as_ref().and_then(|calldata| calldata.parse().ok()),
             needs: needs.collect(),
             ..Claim::of(if origin == Origin::Submitted { Aim::WhatItTouches } else { Aim::WhatItRemoves })
         };
         let candidate = Candidate { diff: gates::diff(old, &patched), ..candidate.clone() };
-        candidates[index] = Trials { baseline: &baseline, options, events }.judge(index, candidate, Ok(patched), &claim)?;
+        candidates[index] =
+            Trials { baseline: &baseline, options, events }.judge(index, candidate, Ok(patched), &claim)?;
     }
-    let chosen = claimed.chosen.filter(|&index| candidates.get(index..=index).is_some_and(|it| rank::best(it, &baseline.report.findings).is_some()));
+    let chosen = claimed.chosen.filter(|&index| {
+        candidates.get(index..=index).is_some_and(|it| rank::best(it, &baseline.report.findings).is_some())
+    });
     Ok(status::report(baseline, candidates, chosen, unfixable.collect(), events))
 }
 

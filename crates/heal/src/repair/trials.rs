@@ -54,9 +54,14 @@ impl Trials<'_> {
         // Threads of their own, since each spends much of its time waiting for a compiler.
         thread::scope(|scope| {
             let running: Vec<_> = (prepared.into_iter())
-                .map(|(index, candidate, patched, claim)| scope.spawn(move || self.judge(index, candidate, patched, &claim)))
+                .map(|(index, candidate, patched, claim)| {
+                    scope.spawn(move || self.judge(index, candidate, patched, &claim))
+                })
                 .collect();
-            running.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+            running
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
         })
     }
 

@@ -130,7 +130,9 @@ fn deliver(args: &Heal, project: &Project, report: &HealReport) -> anyhow::Resul
             format!("Patched {names}.\n")
         }
         (None, _, false) => "Nothing was changed. Only `--out DIR` writes an unproven patch.\n".to_owned(),
-        (None, false, true) => "Nothing was changed. Apply the patch with `--write`, or copy it with `--out DIR`.\n".to_owned(),
+        (None, false, true) => {
+            "Nothing was changed. Apply the patch with `--write`, or copy it with `--out DIR`.\n".to_owned()
+        }
     })
 }
 

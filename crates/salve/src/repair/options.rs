@@ -39,7 +39,12 @@ pub(super) fn verify_options(settings: &Settings) -> anyhow::Result<VerifyOption
 /// The options that the settings alone give. `model` is `--model`.
 pub(crate) fn heal_options(settings: &Settings, model: Option<&str>) -> anyhow::Result<HealOptions> {
     let models = Models::configure(model, &settings.section("model")?, &|name| settings.env(name))?;
-    Ok(HealOptions { verify: verify_options(settings)?, scan: settings.section("scan")?, models, ..HealOptions::default() })
+    Ok(HealOptions {
+        verify: verify_options(settings)?,
+        scan: settings.section("scan")?,
+        models,
+        ..HealOptions::default()
+    })
 }
 
 #[derive(clap::Args)]
@@ -77,7 +82,8 @@ impl ProofArgs {
         options.fuzz_calls = self.fuzz_calls.or(options.fuzz_calls);
         options.external &= !self.no_external;
         if let Some(path) = &self.witness {
-            options.witness_test = Some(fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?);
+            options.witness_test =
+                Some(fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?);
         }
         Ok(())
     }

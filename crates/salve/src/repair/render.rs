@@ -137,7 +137,8 @@ impl Page {
         for gate in gates {
             let (style, mark) = look(gate.status);
             let (first, rest) = gate.detail.split_once('\n').unwrap_or((&gate.detail, ""));
-            self.0 += &format!("{style}{mark} {:<7}{style:#} {} {:<15} ", gate.status.to_string(), gate.gate, gate.name);
+            self.0 +=
+                &format!("{style}{mark} {:<7}{style:#} {} {:<15} ", gate.status.to_string(), gate.gate, gate.name);
             self.line(PLAIN, 0, if first.is_empty() { " " } else { first });
             self.line(PLAIN, DETAIL_COLUMN, rest);
             if let Some(example) = &gate.counterexample {
@@ -152,7 +153,9 @@ impl Page {
         let mut lines = Vec::new();
         for contract in &evidence.measurements.contracts {
             let carried = contract.migration.iter();
-            lines.extend(carried.map(|calldata| (WARN, format!("the upgrade of {} must carry {calldata}", contract.name))));
+            lines.extend(
+                carried.map(|calldata| (WARN, format!("the upgrade of {} must carry {calldata}", contract.name))),
+            );
         }
         for change in &evidence.measurements.gas {
             let (function, percent) = (&change.function, gas_percent(change));

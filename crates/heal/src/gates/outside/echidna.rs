@@ -43,7 +43,15 @@ pub(super) fn run(echidna: &Path, harness: &Harness, seed: u64, calls: u64) -> R
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join("Harness.sol"), &harness.source)?;
         fs::write(folder.path().join("echidna.yaml"), config(harness, &solc, seed, calls))?;
-        let program = Program::new(echidna).args(["Harness.sol", "--contract", NAME, "--config", "echidna.yaml", "--format", "json"]);
+        let program = Program::new(echidna).args([
+            "Harness.sol",
+            "--contract",
+            NAME,
+            "--config",
+            "echidna.yaml",
+            "--format",
+            "json",
+        ]);
         let output = program.cwd(folder.path()).timeout(TIME_LIMIT).run()?;
         Ok(read(&output.stdout_text()).map_err(|why| format!("{why} ({})", output.failure()))?)
     };
@@ -82,8 +90,10 @@ fn read(stdout: &str) -> Result<Vec<Broken>, String> {
     let line = stdout.lines().rfind(|line| line.starts_with('{')).ok_or("it printed no report")?;
     let report = serde_json::Deserializer::from_str(line).into_iter::<Report>().next();
     let Report { tests } = report.and_then(Result::ok).ok_or("its report cannot be read")?;
-    let (broken, others): (Vec<_>, Vec<_>) = tests.iter().partition(|test| matches!(test.status.as_str(), "solved" | "shrinking"));
-    if tests.is_empty() || others.iter().any(|test| !matches!(test.status.as_str(), "fuzzing" | "passed" | "verified")) {
+    let (broken, others): (Vec<_>, Vec<_>) =
+        tests.iter().partition(|test| matches!(test.status.as_str(), "solved" | "shrinking"));
+    if tests.is_empty() || others.iter().any(|test| !matches!(test.status.as_str(), "fuzzing" | "passed" | "verified"))
+    {
         return Err("it could not test every property".to_owned());
     }
 
@@ -94,7 +104,8 @@ fn read(stdout: &str) -> Result<Vec<Broken>, String> {
     }
     // A sequence can be matched with its name only if there is one of each.
     let steps = broken.into_iter().exactly_one().into_iter().flat_map(|test| test.transactions.iter().flatten());
-    let calls = steps.map(|step| format!("{}({})", step.function, step.arguments.iter().flatten().join(", "))).collect_vec();
+    let calls =
+        steps.map(|step| format!("{}({})", step.function, step.arguments.iter().flatten().join(", "))).collect_vec();
     Ok(names.into_iter().map(|property| Broken { property, calls: calls.clone() }).collect())
 }
 
@@ -110,7 +121,8 @@ mod tests {
 
     #[test]
     fn a_broken_property_is_named_from_the_log() {
-        let solved = r#"{"name":"name","status":"solved","transactions":[{"function":"add","arguments":["7"],"gas":"1"}]}"#;
+        let solved =
+            r#"{"name":"name","status":"solved","transactions":[{"function":"add","arguments":["7"],"gas":"1"}]}"#;
         let log = "[2025-01-01 00:00:00.00] [Worker 0] Test echidna_small falsified!\n  Call sequence:\n";
         let stdout = format!("{log}{}Saved reproducer to x", report(&format!("{HELD},{solved}")));
         assert_eq!(read(&stdout).unwrap(), [Broken { property: "echidna_small".into(), calls: vec!["add(7)".into()] }]);

@@ -9,7 +9,10 @@ use alloy_json_abi::{Function, Param, StateMutability};
 use alloy_primitives::{Address, B256, Bytes, U256, address};
 use itertools::Itertools;
 use salve_evm::{Evm, opcode};
-use salve_harness::{fuzz::{Invariant, Quantity}, world::World};
+use salve_harness::{
+    fuzz::{Invariant, Quantity},
+    world::World,
+};
 use salve_solidity::compile::Artifact;
 
 pub(super) const NAME: &str = "SalveHarness";
@@ -29,9 +32,12 @@ impl Harness {
     /// `None` if there is no property to check.
     pub(super) fn of(world: &World, mined: &[Invariant]) -> Option<Self> {
         let abi = &world.subject.artifact().abi;
-        let is_property = |it: &&Function| it.inputs.is_empty() && ["echidna_", "invariant_"].iter().any(|prefix| it.name.starts_with(prefix));
+        let is_property = |it: &&Function| {
+            it.inputs.is_empty() && ["echidna_", "invariant_"].iter().any(|prefix| it.name.starts_with(prefix))
+        };
         let (properties, others): (Vec<_>, Vec<_>) = abi.functions().partition(is_property);
-        let mined = mined.iter().enumerate().filter_map(|(number, invariant)| relation(number, invariant, world)).collect_vec();
+        let mined =
+            mined.iter().enumerate().filter_map(|(number, invariant)| relation(number, invariant, world)).collect_vec();
         if properties.is_empty() && mined.is_empty() {
             return None;
         }
@@ -45,11 +51,16 @@ impl Harness {
 
         let mut structs = Vec::new();
         let is_fuzzed = |it: &&Function| {
-            matches!(it.state_mutability, StateMutability::NonPayable | StateMutability::Payable) && !it.name.starts_with("upgradeTo")
+            matches!(it.state_mutability, StateMutability::NonPayable | StateMutability::Payable)
+                && !it.name.starts_with("upgradeTo")
         };
         let stubs = others.into_iter().filter(is_fuzzed).map(|function| stub(function, &mut structs)).join("");
         let checks = properties.into_iter().map(property).chain(mined).join("");
-        let stores = evm.slots(world.target).into_iter().map(|(slot, value)| format!("            sstore({slot:#x}, {value:#x})\n")).join("");
+        let stores = evm
+            .slots(world.target)
+            .into_iter()
+            .map(|(slot, value)| format!("            sstore({slot:#x}, {value:#x})\n"))
+            .join("");
         let source = format!(
             include_str!("Harness.sol.in"),
             name = NAME,
@@ -102,19 +113,32 @@ fn stub(function: &Function, structs: &mut Vec<String>) -> String {
         format!("{}{}", type_name(input, structs), if is_reference { " memory" } else { "" })
     };
     let payable = if function.state_mutability == StateMutability::Payable { " payable" } else { "" };
-    format!("    function {}({}) external{payable} {{ _salveForward(); }}\n", function.name, function.inputs.iter().map(declare).join(", "))
+    format!(
+        "    function {}({}) external{payable} {{ _salveForward(); }}\n",
+        function.name,
+        function.inputs.iter().map(declare).join(", ")
+    )
 }
 
 fn type_name(param: &Param, structs: &mut Vec<String>) -> String {
     let Some(dimensions) = param.ty.strip_prefix("tuple") else { return param.ty.clone() };
-    let fields = param.components.iter().enumerate().map(|(at, field)| format!("{} f{at}; ", type_name(field, structs))).join("");
+    let fields = param
+        .components
+        .iter()
+        .enumerate()
+        .map(|(at, field)| format!("{} f{at}; ", type_name(field, structs)))
+        .join("");
     let name = format!("SalveTuple{}", structs.len());
     structs.push(format!("    struct {name} {{ {fields}}}\n"));
     name + dimensions
 }
 
 fn property(function: &Function) -> String {
-    let name = if function.name.starts_with("echidna_") { function.name.clone() } else { format!("echidna_{}", function.name) };
+    let name = if function.name.starts_with("echidna_") {
+        function.name.clone()
+    } else {
+        format!("echidna_{}", function.name)
+    };
     format!("    function {name}() external returns (bool) {{ return _salveHolds({}); }}\n", function.selector())
 }
 
@@ -122,13 +146,20 @@ fn property(function: &Function) -> String {
 fn relation(number: usize, invariant: &Invariant, world: &World) -> Option<String> {
     let read = |quantity: &Quantity| match quantity {
         Quantity::View { selector, .. } => format!("_salveRead({selector}, address(0))"),
-        Quantity::Sum { selector, .. } => world.actors.iter().map(|actor| format!("_salveRead({selector}, {})", actor.address)).join(" + "),
+        Quantity::Sum { selector, .. } => {
+            world.actors.iter().map(|actor| format!("_salveRead({selector}, {})", actor.address)).join(" + ")
+        }
         Quantity::Ether => "address(this).balance".to_owned(),
         Quantity::Tokens { token, .. } => format!("SalveToken({token}).balanceOf(address(this))"),
     };
     let Invariant { claims, cover, .. } = invariant;
-    (!matches!(cover, Quantity::Sum { .. }))
-        .then(|| format!("    function echidna_mined_{number}() external returns (bool) {{ return {} <= {}; }}\n", read(claims), read(cover)))
+    (!matches!(cover, Quantity::Sum { .. })).then(|| {
+        format!(
+            "    function echidna_mined_{number}() external returns (bool) {{ return {} <= {}; }}\n",
+            read(claims),
+            read(cover)
+        )
+    })
 }
 
 #[cfg(test)]
@@ -160,7 +191,8 @@ mod tests {
         let world = World::build(&Model::read(&counter), subject, &WorldOptions::default()).unwrap();
         let selector = |signature: &str| keccak256(signature)[..4].to_vec();
         let count = Quantity::View { name: "count()".into(), selector: selector("count()")[..].try_into().unwrap() };
-        let harness = Harness::of(&world, &[Invariant { claims: count, cover: Quantity::Ether, exact: false }]).unwrap();
+        let harness =
+            Harness::of(&world, &[Invariant { claims: count, cover: Quantity::Ether, exact: false }]).unwrap();
 
         let mut evm = Evm::new();
         for (&address, code) in &harness.accounts {
@@ -177,7 +209,10 @@ mod tests {
         assert_eq!(hold(&mut evm), [true; 2]);
         let words = [32_u8, 7, 64, 0].map(|word| B256::with_last_byte(word).to_vec()).concat();
         let add = [selector("add((uint256,bytes))"), words].concat();
-        let accepted = harness.senders.iter().filter(|&&sender| evm.run(&Tx::new(sender, harness.address, add.clone())).succeeded());
+        let accepted = harness
+            .senders
+            .iter()
+            .filter(|&&sender| evm.run(&Tx::new(sender, harness.address, add.clone())).succeeded());
         assert_eq!(accepted.count(), 1);
         assert_eq!(hold(&mut evm), [false; 2]);
     }

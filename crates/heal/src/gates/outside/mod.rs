@@ -17,7 +17,9 @@ const FAILURES_SHOWN: usize = 5;
 /// The project's tests that passed on the old code must pass on the new.
 pub(super) fn project_tests(trial: &Trial, checks: &mut Checks) {
     let (old, new, seed) = (&trial.old.project, &trial.new.project, trial.options.seed);
-    let Some(file) = trial.pairs.first().map(|pair| pair.old.artifact().file.as_str()).filter(|_| suite::is_present(old)) else {
+    let Some(file) =
+        trial.pairs.first().map(|pair| pair.old.artifact().file.as_str()).filter(|_| suite::is_present(old))
+    else {
         return;
     };
     if !trial.options.external {
@@ -25,7 +27,9 @@ pub(super) fn project_tests(trial: &Trial, checks: &mut Checks) {
     }
     let before = match trial.baseline.tests.get_or_init(|| suite::run(old, file, seed)) {
         Ok(results) => results.iter().filter(|(_, failure)| failure.is_none()).map(|(name, _)| name).collect_vec(),
-        Err(reason) => return checks.note(format!("the project's own tests, which do not run on the old code: {reason}")),
+        Err(reason) => {
+            return checks.note(format!("the project's own tests, which do not run on the old code: {reason}"));
+        }
     };
     if before.is_empty() {
         return checks.note("the project's own tests, of which none passes on the old code");
@@ -55,7 +59,11 @@ pub(super) fn project_tests(trial: &Trial, checks: &mut Checks) {
 /// A property counts against the patch only if Echidna cannot break it on the old code too.
 pub(super) fn echidna(trial: &Trial, pair: &Pair, mined: &[Invariant], checks: &mut Checks) {
     let Some(program) = tools::find("echidna").filter(|_| trial.options.external) else {
-        return checks.note(if trial.options.external { "Echidna (absent)" } else { "Echidna (outside tools are off)" });
+        return checks.note(if trial.options.external {
+            "Echidna (absent)"
+        } else {
+            "Echidna (outside tools are off)"
+        });
     };
     let Ok(old) = &pair.world else { return };
     let Ok(new) = old.redeploy(pair.new.clone()) else { return };

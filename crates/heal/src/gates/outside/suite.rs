@@ -21,8 +21,10 @@ type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 pub(crate) fn is_present(project: &Project) -> bool {
     match project.kind {
         Kind::Foundry | Kind::Hardhat => {
-            let has_entries = |name| project.root.join(name).read_dir().is_ok_and(|mut entries| entries.next().is_some());
-            ["test", "tests", "src/test"].into_iter().any(has_entries) || project.files.keys().any(|name| name.ends_with(".t.sol"))
+            let has_entries =
+                |name| project.root.join(name).read_dir().is_ok_and(|mut entries| entries.next().is_some());
+            ["test", "tests", "src/test"].into_iter().any(has_entries)
+                || project.files.keys().any(|name| name.ends_with(".t.sol"))
         }
         Kind::Plain | Kind::Submitted => false,
     }

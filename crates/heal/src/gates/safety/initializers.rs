@@ -48,7 +48,9 @@ impl Audit<'_> {
             return;
         }
         let callable = |function: &&Function| {
-            is_marked(model, function) && function.visibility != Visibility::External && !statements(function).is_empty()
+            is_marked(model, function)
+                && function.visibility != Visibility::External
+                && !statements(function).is_empty()
         };
         let parents: Vec<_> = (model.lineage(own.id).rev().filter(|base| base.id != own.id))
             .map(|contract| Parent { contract, initializers: functions(model, contract).filter(callable).collect() })
@@ -60,11 +62,14 @@ impl Audit<'_> {
             let mut called = others.flat_map(|other| &other.initializers).flat_map(|function| direct_calls(function));
             called.any(|(function, _)| parent.owns(function))
         };
-        let needed: Vec<_> =
-            parents.iter().filter(|parent| !started_by_another(parent) && !is_stateless_guard(model, parent.contract)).collect();
+        let needed: Vec<_> = parents
+            .iter()
+            .filter(|parent| !started_by_another(parent) && !is_stateless_guard(model, parent.contract))
+            .collect();
 
         let initializers: Vec<_> = functions(model, own).filter(|function| is_marked(model, function)).collect();
-        let has_public_start = matches!(needed[..], [only] if only.initializers.iter().any(|function| function.is_entry()));
+        let has_public_start =
+            matches!(needed[..], [only] if only.initializers.iter().any(|function| function.is_entry()));
         if initializers.is_empty() && !has_public_start && !self.waived("missing-initializer", &[own.docs]) {
             for parent in &needed {
                 self.uninitialised("missing-initializer", &own.name, parent, own.name_span);

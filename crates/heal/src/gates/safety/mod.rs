@@ -7,8 +7,8 @@ mod tests;
 
 use std::collections::HashSet;
 
-use itertools::Itertools;
 pub(crate) use initializers::has_initializer;
+use itertools::Itertools;
 pub(crate) use opcodes::dangerous_opcode;
 use salve_solidity::model::{
     Callee, Contract, ContractId, ExprKind, Function, FunctionKind, Model, Span, Stmt, StmtKind, StructId, Type,
@@ -76,7 +76,8 @@ impl Audit<'_> {
 
     fn constructor(&mut self, base: &Contract) {
         let model = self.model;
-        let Some(constructor) = functions(model, base).find(|function| function.kind == FunctionKind::Constructor) else {
+        let Some(constructor) = functions(model, base).find(|function| function.kind == FunctionKind::Constructor)
+        else {
             return;
         };
         let effects = statements(constructor).iter().any(|stmt| !self.locks_implementation(stmt));
@@ -141,8 +142,10 @@ impl Audit<'_> {
         let namespaced = base.structs.iter().map(|&id| &model[id]).filter(|it| storage::location(model, it).is_some());
         for variable in base.variables.iter().chain(namespaced.flat_map(|it| &it.fields)).map(|&id| &model[id]) {
             if variable.kind != VariableKind::Constant && holds_code_pointer(model, &variable.ty, &mut HashSet::new()) {
-                let message = format!("`{}` stores an internal function, whose address changes with the code", variable.name);
-                let problem = Problem::new("internal-function-storage", message).help("store an enum, and branch on it");
+                let message =
+                    format!("`{}` stores an internal function, whose address changes with the code", variable.name);
+                let problem =
+                    Problem::new("internal-function-storage", message).help("store an enum, and branch on it");
                 self.report(problem, variable.span, &qualified(model, Some(base.id), &variable.name));
             }
         }
@@ -160,7 +163,11 @@ impl Audit<'_> {
             } else {
                 continue;
             };
-            self.report(Problem::new("namespace-conflict", message).help("give it an id of its own"), declared.span, &location);
+            self.report(
+                Problem::new("namespace-conflict", message).help("give it an id of its own"),
+                declared.span,
+                &location,
+            );
         }
     }
 }
@@ -180,7 +187,8 @@ fn has_entries(model: &Model, contract: &Contract) -> bool {
 /// A base that only lends a modifier, keeps its state outside the ordinary layout, and is told nothing at the start.
 /// Gates 1 and 5 run it on state that it never initialised, which shows whether it needs to be.
 fn is_stateless_guard(model: &Model, base: &Contract) -> bool {
-    let starts = |function: &&Function| function.kind == FunctionKind::Constructor || initializers::is_marked(model, function);
+    let starts =
+        |function: &&Function| function.kind == FunctionKind::Constructor || initializers::is_marked(model, function);
     base.variables.iter().all(|&id| model[id].kind == VariableKind::Constant)
         && !has_entries(model, base)
         && functions(model, base).any(|function| function.kind == FunctionKind::Modifier)

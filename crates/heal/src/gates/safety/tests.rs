@@ -31,8 +31,14 @@ fn each_hazard_is_found() {
         ("contract C { uint256 x = 1; }", "state-variable-assignment"),
         ("contract C { uint256 immutable x = 1; }", "state-variable-immutable"),
         ("contract C { function f(address a) external { a.delegatecall(''); } }", "delegatecall"),
-        ("contract C { function f(address a) external { assembly { pop(delegatecall(0, a, 0, 0, 0, 0)) } } }", "delegatecall"),
-        ("library L { function k() internal { selfdestruct(payable(0)); } } contract C { function f() external { L.k(); } }", "selfdestruct"),
+        (
+            "contract C { function f(address a) external { assembly { pop(delegatecall(0, a, 0, 0, 0, 0)) } } }",
+            "delegatecall",
+        ),
+        (
+            "library L { function k() internal { selfdestruct(payable(0)); } } contract C { function f() external { L.k(); } }",
+            "selfdestruct",
+        ),
         ("contract C { struct S { function() internal f; } mapping(uint256 => S) s; }", "internal-function-storage"),
         ("contract C is A {}", "missing-initializer"),
         (&format!("contract C is A, B {{ {start} {{ __A_init(); }} }}"), "missing-initializer-call"),
@@ -47,7 +53,10 @@ fn each_hazard_is_found() {
 #[test]
 fn a_namespace_may_not_be_declared_twice_or_hold_the_layouts_base() {
     let tagged = |name| format!("/// @custom:storage-location erc7201:example.main\n struct {name} {{ uint256 a; }}\n");
-    assert_eq!(kinds(&format!("contract P {{ {} }} contract C is P {{ {} }}", tagged("S"), tagged("T"))), ["namespace-conflict"]);
+    assert_eq!(
+        kinds(&format!("contract P {{ {} }} contract C is P {{ {} }}", tagged("S"), tagged("T"))),
+        ["namespace-conflict"]
+    );
     let base = super::erc7201("example.main");
     assert_eq!(kinds(&format!("contract C layout at {base:#x} {{ {} }}", tagged("S"))), ["namespace-conflict"]);
 }
@@ -72,7 +81,8 @@ fn safe_lookalikes_are_left_alone() {
 #[test]
 fn a_waiver_counts_only_where_it_is_honoured() {
     let inner = "library L { function d() internal { address(0).delegatecall(''); } }";
-    let tagged = |tag| format!("{inner} contract C {{\n/// @custom:{tag} delegatecall\nfunction f() external {{ L.d(); }} }}");
+    let tagged =
+        |tag| format!("{inner} contract C {{\n/// @custom:{tag} delegatecall\nfunction f() external {{ L.d(); }} }}");
     assert_eq!(kinds(&tagged("oz-upgrades-unsafe-allow")), ["delegatecall"]);
     let reachable = tagged("oz-upgrades-unsafe-allow-reachable");
     assert_eq!(kinds(&reachable), [""; 0]);

@@ -62,7 +62,8 @@ impl Comparison<'_> {
             // One cause shifts everything behind it, and only the cause is worth reading.
             let moved = old[index + 1..].iter().filter(|later| !later.is_gap() && has_moved(later, new)).count();
             if moved > 0 {
-                problem.message += &format!("; {moved} later {} too", if moved == 1 { "one moves" } else { "ones move" });
+                problem.message +=
+                    &format!("; {moved} later {} too", if moved == 1 { "one moves" } else { "ones move" });
                 problems.push(problem);
                 break;
             }
@@ -88,7 +89,8 @@ impl Comparison<'_> {
         let problem = match (new.iter().find(|after| self.is_same(before, after)), newcomer) {
             (Some(after), Some(newcomer)) => {
                 let last = old.iter().rfind(|field| !field.is_gap()).unwrap_or(before);
-                let message = format!("new `{}` takes the place of `{name}`, which {}", newcomer.name, shift(before, after));
+                let message =
+                    format!("new `{}` takes the place of `{name}`, which {}", newcomer.name, shift(before, after));
                 Problem::new("insert", message)
                     .at(&newcomer.place)
                     .help(format!("declare `{}` after `{}`, or in an ERC-7201 namespace", newcomer.name, last.name))
@@ -120,13 +122,17 @@ impl Comparison<'_> {
         let fields = || self.new.anchors.iter().map(|anchor| &anchor.field);
         let there: Vec<_> = fields().filter(|after| after.slot == before.slot).collect();
         let namesake = fields().find(|after| after.name == before.name);
-        let Some(after) = there.iter().copied().find(|after| after.name == before.name).or(there.first().copied()) else {
+        let Some(after) = there.iter().copied().find(|after| after.name == before.name).or(there.first().copied())
+        else {
             let what = namesake.map_or_else(|| "is no longer used".to_owned(), |after| shift(before, after));
             let problem = Problem::new("namespace-slot", format!("`{}` {what}, so its state is lost", before.name));
             return Some(problem.at(&namesake.unwrap_or(before).place).help("keep the slot constant"));
         };
         let how = self.change(&before.ty, &after.ty, Room::AtEnd)?;
-        Some(Problem::new("typechange", format!("`{}` would be read as another type: {how}", before.name)).at(&after.place))
+        Some(
+            Problem::new("typechange", format!("`{}` would be read as another type: {how}", before.name))
+                .at(&after.place),
+        )
     }
 
     fn is_same(&self, before: &Field, after: &Field) -> bool {
@@ -178,7 +184,12 @@ impl Comparison<'_> {
                     }
                 }
                 (room == Room::None && old.size != new.size).then(|| {
-                    format!("struct members of `{}`: it grows from {} to {} slots", old.label, old.size.slots(), new.size.slots())
+                    format!(
+                        "struct members of `{}`: it grows from {} to {} slots",
+                        old.label,
+                        old.size.slots(),
+                        new.size.slots()
+                    )
                 })
             }
             _ => told("obvious mismatch"),
@@ -226,8 +237,10 @@ fn gap_problem(gap: &Field, old: &[Field], new: &[Field]) -> Option<Problem> {
     if new.iter().any(|field| field.end() == gap.end() && !is_old_variable(field)) {
         return None;
     }
-    let problem = Problem::new("gap", format!("`{}` no longer ends before slot {}", gap.name, gap.end())).at(&gap.place);
-    let Some(after) = new.iter().find(|field| field.is_gap() && field.end() > gap.slot && field.slot < gap.end()) else {
+    let problem =
+        Problem::new("gap", format!("`{}` no longer ends before slot {}", gap.name, gap.end())).at(&gap.place);
+    let Some(after) = new.iter().find(|field| field.is_gap() && field.end() > gap.slot && field.slot < gap.end())
+    else {
         return Some(problem.help(format!("keep the gap, or fill exactly its {} slots", gap.ty.size.slots())));
     };
     let slots = gap.end() - after.slot;

@@ -58,9 +58,17 @@ pub enum Shape {
     /// A user-defined value type, by the built-in type under it.
     Wrapped(String),
     Enum(Vec<String>),
-    Function { external: bool },
-    Mapping { key: Arc<Stored>, value: Arc<Stored> },
-    Array { element: Arc<Stored>, length: Option<U256> },
+    Function {
+        external: bool,
+    },
+    Mapping {
+        key: Arc<Stored>,
+        value: Arc<Stored>,
+    },
+    Array {
+        element: Arc<Stored>,
+        length: Option<U256>,
+    },
     /// An index in [`Layout::structs`].
     Struct(usize),
     Unknown,

@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use alloy_primitives::U256;
 use salve_solidity::model::{ContractId, Location, Model, Struct, StructId, Type, Variable};
 
-use super::{anchors::anchors, layout::{Anchor, Field, Layout, Packer, Shape, Size, Stored}};
+use super::{
+    anchors::anchors,
+    layout::{Anchor, Field, Layout, Packer, Shape, Size, Stored},
+};
 use crate::gates::{names::place, tags};
 
 /// `None` if the expression after `layout at` cannot be evaluated.
@@ -87,7 +90,9 @@ impl<'a> Reader<'a> {
             Type::Function(function) => Shape::Function { external: function.is_external },
             Type::Mapping(key, value) => Shape::Mapping { key: self.stored(key), value: self.stored(value) },
             Type::Array(_, Some(0)) | Type::Number | Type::Tuple(_) | Type::Unknown => Shape::Unknown,
-            Type::Array(element, length) => Shape::Array { element: self.stored(element), length: length.map(U256::from) },
+            Type::Array(element, length) => {
+                Shape::Array { element: self.stored(element), length: length.map(U256::from) }
+            }
             Type::Struct(id) => Shape::Struct(*self.structs.entry(*id).or_insert_with(|| {
                 self.pending.push((self.layout.structs.len(), *id));
                 self.layout.structs.push(Vec::new());

@@ -39,7 +39,8 @@ fn namespace(members: &str, slot: &str) -> String {
 #[test]
 fn variables_are_packed_as_solc_packs_them() {
     let source = "struct P { uint8 a; uint256 b; } bool a; address b; uint96 c; P d; uint128[3] e; uint256 transient t; bytes1 f;";
-    let positions: Vec<_> = layout(source).variables.iter().map(|field| (field.slot.to::<u8>(), field.offset)).collect();
+    let positions: Vec<_> =
+        layout(source).variables.iter().map(|field| (field.slot.to::<u8>(), field.offset)).collect();
     assert_eq!(positions, [(0, 0), (0, 1), (1, 0), (2, 0), (4, 0), (6, 0)]);
 }
 
@@ -94,7 +95,8 @@ fn a_rename_or_retype_tag_counts_only_once_a_person_accepts_it() {
 
 #[test]
 fn a_struct_may_grow_only_where_nothing_lies_behind_it() {
-    let [old, new] = ["uint256 a;", "uint256 a; uint256 b;"].map(|members| move |rest| format!("struct S {{ {members} }} {rest}"));
+    let [old, new] =
+        ["uint256 a;", "uint256 a; uint256 b;"].map(|members| move |rest| format!("struct S {{ {members} }} {rest}"));
     for rest in ["uint256 z; S s;", "mapping(address => S) s; uint256 z;"] {
         accepted(&old(rest), &new(rest));
     }
@@ -178,5 +180,9 @@ fn the_base_of_a_layout_is_256_bits_and_may_not_change() {
 #[test]
 fn a_base_with_storage_may_not_come_first() {
     let guard = "contract Guard { uint256 private _status; }";
-    refused("uint256 a;", &format!("{guard} contract C is Guard {{ uint256 a; }}"), "new `_status` takes the place of `a`");
+    refused(
+        "uint256 a;",
+        &format!("{guard} contract C is Guard {{ uint256 a; }}"),
+        "new `_status` takes the place of `a`",
+    );
 }
