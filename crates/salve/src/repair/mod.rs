@@ -74,7 +74,7 @@ pub(crate) fn run(command: Command, settings: &Settings) -> anyhow::Result<Exit>
 }
 
 fn heal(args: &Heal, settings: &Settings) -> anyhow::Result<Exit> {
-    let mut options = heal_options(settings, args.model.as_deref())?;
+    let mut options = heal_options(settings, args.model.as_deref(), options::knowledge(settings)?)?;
     args.proof.apply(&mut options.verify)?;
     options.tvl_estimate = args.tvl.map(|dollars| dollars as f64);
     let project = Project::open(&args.path)?;
@@ -137,7 +137,7 @@ fn deliver(args: &Heal, project: &Project, report: &HealReport) -> anyhow::Resul
 }
 
 fn verify(args: &Verify, settings: &Settings) -> anyhow::Result<Exit> {
-    let mut options = options::verify_options(settings)?;
+    let mut options = options::verify_options(settings, options::knowledge(settings)?)?;
     args.proof.apply(&mut options)?;
     options.gates.clone_from(&args.gates);
     let old = Project::open(&args.old)?;

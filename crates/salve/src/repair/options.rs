@@ -22,7 +22,11 @@ struct HealSettings {
     code_size_limit: Option<usize>,
 }
 
-pub(super) fn verify_options(settings: &Settings) -> anyhow::Result<VerifyOptions> {
+pub(super) fn knowledge(settings: &Settings) -> anyhow::Result<Kb> {
+    Ok(Kb::open(&KbSettings::from_env(&|name| settings.env(name)))?)
+}
+
+pub(super) fn verify_options(settings: &Settings, knowledge: Kb) -> anyhow::Result<VerifyOptions> {
     let section: HealSettings = settings.section("heal")?;
     let usual = VerifyOptions::default();
     Ok(VerifyOptions {
@@ -31,16 +35,16 @@ pub(super) fn verify_options(settings: &Settings) -> anyhow::Result<VerifyOption
         external: section.external.unwrap_or(usual.external),
         code_size_limit: section.code_size_limit.unwrap_or(usual.code_size_limit),
         setup: settings.section("setup")?,
-        knowledge: Kb::open(&KbSettings::from_env(&|name| settings.env(name)))?,
+        knowledge,
         ..usual
     })
 }
 
 /// The options that the settings alone give. `model` is `--model`.
-pub(crate) fn heal_options(settings: &Settings, model: Option<&str>) -> anyhow::Result<HealOptions> {
+pub(crate) fn heal_options(settings: &Settings, model: Option<&str>, knowledge: Kb) -> anyhow::Result<HealOptions> {
     let models = Models::configure(model, &settings.section("model")?, &|name| settings.env(name))?;
     Ok(HealOptions {
-        verify: verify_options(settings)?,
+        verify: verify_options(settings, knowledge)?,
         scan: settings.section("scan")?,
         models,
         ..HealOptions::default()
