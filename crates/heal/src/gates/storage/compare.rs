@@ -118,13 +118,15 @@ impl Comparison<'_> {
         Some(problem)
     }
 
-    fn kept_anchor(&mut self, Anchor { field: before, .. }: &Anchor) -> Option<Problem> {
+    fn kept_anchor(&mut self, Anchor { field: before, location }: &Anchor) -> Option<Problem> {
         let fields = || self.new.anchors.iter().map(|anchor| &anchor.field);
         let there: Vec<_> = fields().filter(|after| after.slot == before.slot).collect();
         let namesake = fields().find(|after| after.name == before.name);
         let Some(after) = there.iter().copied().find(|after| after.name == before.name).or(there.first().copied())
         else {
-            let what = namesake.map_or_else(|| "is no longer used".to_owned(), |after| shift(before, after));
+            // A tagged struct that is still declared keeps its place reserved.
+            let unused = || location.is_none().then(|| "is no longer used".to_owned());
+            let what = namesake.map(|after| shift(before, after)).or_else(unused)?;
             let problem = Problem::new("namespace-slot", format!("`{}` {what}, so its state is lost", before.name));
             return Some(problem.at(&namesake.unwrap_or(before).place).help("keep the slot constant"));
         };
@@ -154,6 +156,7 @@ impl Comparison<'_> {
             (Shape::Wrapped(_), Shape::Wrapped(_)) | (Shape::Enum(_), Shape::Enum(_)) if old.size != new.size => {
                 told("type resize")
             }
+            (Shape::Wrapped(a), Shape::Wrapped(b)) => Some(format!("obvious mismatch: `{}` was `{a}`, and is `{b}`", new.label)),
             (Shape::Enum(a), Shape::Enum(b)) => {
                 let (_, member) = a.iter().enumerate().find(|(index, member)| b.get(*index) != Some(member))?;
                 Some(format!("enum members of `{}`: `{member}` loses its number", old.label))
