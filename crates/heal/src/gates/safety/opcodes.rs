@@ -58,6 +58,11 @@ impl Audit<'_> {
                 _ => {}
             }
         });
+        function.walk_stmts(&mut |stmt| {
+            if !uses.is_empty() && self.waived(kind, &[tags::above(model, stmt.span)]) {
+                uses.retain(|&span| !stmt.span.contains(span));
+            }
+        });
         if !self.waived(kind, &docs) {
             for (count, span) in uses.into_iter().enumerate() {
                 let message = format!("`{}` uses `{kind}`, which can destroy the implementation", function.name);
