@@ -94,7 +94,12 @@ fn changed_text(trial: &Trial, pair: &Pair, not_compared: &[String]) -> Vec<Chan
     let model = &trial.new.model;
     let entries =
         model.entries(pair.new_id).into_iter().filter(|entry| !not_compared.contains(&entry_name(model, entry)));
-    let reached = entries.chain(model.constructors(pair.new_id)).flat_map(|entry| model.reach(pair.new_id, entry.id)).unique().map(|id| model[id].span).collect_vec();
+    let reached = entries
+        .chain(model.constructors(pair.new_id))
+        .flat_map(|entry| model.reach(pair.new_id, entry.id))
+        .unique()
+        .map(|id| model[id].span)
+        .collect_vec();
     let of = |path: &str| {
         let file = model.file(path)?;
         let added = added_ranges(trial.old.project.text(path).unwrap_or_default(), &file.text);

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 use salve_solidity::model::{
-    Callee, Contract, ContractId, ContractKind, Function, FunctionId, FunctionKind, Invoked, Model, Span, StmtKind, Visibility,
+    Callee, Contract, ContractId, ContractKind, Function, FunctionId, FunctionKind, Invoked, Model, Span, StmtKind,
+    Visibility,
 };
 
 use super::{Audit, Hazard, WARNING, functions, is_stateless_guard, statements};
@@ -17,7 +18,10 @@ pub(super) fn is_marked(model: &Model, function: &Function) -> bool {
     let marked = guarded
         || matches!(function.name.as_str(), "initialize" | "initializer")
         || tags::arguments(model, function.docs, "oz-upgrades-validate-as-initializer").is_some();
-    marked && function.body.is_some() && function.visibility != Visibility::Private && function.kind == FunctionKind::Function
+    marked
+        && function.body.is_some()
+        && function.visibility != Visibility::Private
+        && function.kind == FunctionKind::Function
 }
 
 /// The initializers of a contract and of its bases.

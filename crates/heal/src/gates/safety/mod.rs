@@ -11,8 +11,8 @@ pub(crate) use initializers::has_initializer;
 use itertools::Itertools;
 pub(crate) use opcodes::dangerous_opcode;
 use salve_solidity::model::{
-    Callee, Contract, ContractId, ExprKind, Function, FunctionId, FunctionKind, Model, Span, Stmt, StmtKind, StructId, Type,
-    VariableKind,
+    Callee, Contract, ContractId, ExprKind, Function, FunctionId, FunctionKind, Model, Span, Stmt, StmtKind, StructId,
+    Type, VariableKind,
 };
 
 use super::{
@@ -81,13 +81,19 @@ impl Audit<'_> {
             return;
         };
         let is_run_once = |modifier: FunctionId| {
-            let mut guards = initializers::declared(model, self.contract).flat_map(|it| model.modifiers(self.contract, it.id));
+            let mut guards =
+                initializers::declared(model, self.contract).flat_map(|it| model.modifiers(self.contract, it.id));
             guards.any(|(_, guard)| guard.id == modifier)
         };
-        let modifiers = model.modifiers(self.contract, constructor.id).filter(|(_, modifier)| !is_run_once(modifier.id));
+        let modifiers =
+            model.modifiers(self.contract, constructor.id).filter(|(_, modifier)| !is_run_once(modifier.id));
         let code = statements(constructor).iter().filter(|stmt| !self.locks_implementation(stmt)).map(|stmt| stmt.span);
-        let effects = modifiers.map(|(used, _)| used.span).chain(code).map(|span| normalised(model.text(span))).join(" ");
-        if !effects.is_empty() && !is_stateless_guard(model, base) && !self.waived("constructor", &[base.docs, constructor.docs]) {
+        let effects =
+            modifiers.map(|(used, _)| used.span).chain(code).map(|span| normalised(model.text(span))).join(" ");
+        if !effects.is_empty()
+            && !is_stateless_guard(model, base)
+            && !self.waived("constructor", &[base.docs, constructor.docs])
+        {
             let message = format!("what the constructor of `{}` stores never reaches the proxy", base.name);
             let problem = Problem::new("constructor", message).help("move it to an initializer or a migration");
             self.report(problem, constructor.span, &format!("{} {effects}", base.name));

@@ -156,7 +156,9 @@ impl Comparison<'_> {
             (Shape::Wrapped(_), Shape::Wrapped(_)) | (Shape::Enum(_), Shape::Enum(_)) if old.size != new.size => {
                 told("type resize")
             }
-            (Shape::Wrapped(a), Shape::Wrapped(b)) => Some(format!("obvious mismatch: `{}` was `{a}`, and is `{b}`", new.label)),
+            (Shape::Wrapped(a), Shape::Wrapped(b)) => {
+                Some(format!("obvious mismatch: `{}` was `{a}`, and is `{b}`", new.label))
+            }
             (Shape::Enum(a), Shape::Enum(b)) => {
                 let (_, member) = a.iter().enumerate().find(|(index, member)| b.get(*index) != Some(member))?;
                 Some(format!("enum members of `{}`: `{member}` loses its number", old.label))
