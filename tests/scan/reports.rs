@@ -21,8 +21,10 @@ fn sarif_schema() -> Value {
     let schema = entries(cargo.join("registry/src"))
         .flat_map(entries)
         .filter(|package| package.file_name().unwrap().to_string_lossy().starts_with("serde-sarif-"))
-        .find_map(|package| fs::read(package.join("src/schema.json")).ok());
-    serde_json::from_slice(&schema.expect("cargo has unpacked serde-sarif, a dependency of these tests")).unwrap()
+        .find_map(|package| fs::read_to_string(package.join("src/schema.json")).ok())
+        .expect("cargo has unpacked serde-sarif, a dependency of these tests");
+    // Its pattern for a language has a stray bracket, which a strict engine refuses.
+    serde_json::from_str(&schema.replace("{2}]?$", "{2}$")).unwrap()
 }
 
 #[test]

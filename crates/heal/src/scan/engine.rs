@@ -89,7 +89,7 @@ impl Run {
     }
 
     pub(super) fn reports(&self) -> impl Iterator<Item = LaneReport> {
-        let (engine, detail) = (self.engine.name(), self.notes.join("; "));
+        let (engine, detail) = (self.engine.name(), self.notes.join("\n"));
         let report =
             move |&lane| LaneReport { lane, engine: engine.into(), outcome: self.outcome, detail: detail.clone() };
         self.engine.lanes().iter().map(report)

@@ -28,10 +28,12 @@ pub(super) fn render(model: &Model, report: &ScanReport, suppressed: &[Suppresse
     let mut engines: Vec<_> = report.lanes.iter().collect();
     engines.dedup_by_key(|lane| &lane.engine);
     for lane in engines {
-        match lane.outcome {
-            LaneOutcome::Ran => {}
-            LaneOutcome::Absent => _ = writeln!(text, "{DIM}{} did not run: {}{DIM:#}", lane.engine, lane.detail),
-            outcome => problem(&mut text, &outcome.to_string(), format!("{}: {}", lane.engine, lane.detail)),
+        for detail in printable(&lane.detail).lines() {
+            match lane.outcome {
+                LaneOutcome::Ran => _ = writeln!(text, "{DIM}{}: {detail}{DIM:#}", lane.engine),
+                LaneOutcome::Absent => _ = writeln!(text, "{DIM}{} did not run: {detail}{DIM:#}", lane.engine),
+                outcome => problem(&mut text, &outcome.to_string(), format!("{}: {detail}", lane.engine)),
+            }
         }
     }
     text + &summary(model, report, suppressed)
