@@ -242,7 +242,7 @@ impl<'a> Builder<'a> {
             self.world.mocks.iter().rev().find(|mock| Some(mock.kind) == guessed).map(|mock| mock.address);
         match (choices.pick(Knob::Value(variable.id), 6), guessed) {
             (0, Some(kind)) => self.mock(&name, kind, &uses),
-            (0, None) | (2, Some(_)) => self.role(choices.role.as_ref().unwrap_or(&name), uses.signs),
+            (0, None) | (2, Some(_)) => self.role(choices.role.as_ref().unwrap_or(&name), &uses),
             (1, _) => self.mock(&name, other, &uses),
             (2, None) => self.mock(&name, MockKind::Stub, &uses),
             (3, _) => Ok(self.deployer),

@@ -109,13 +109,14 @@ impl<'a> Builder<'a> {
     }
 
     /// The account of a role, made on first use.
-    pub(super) fn role(&mut self, name: &str, signs: bool) -> Result<Address, WorldError> {
+    pub(super) fn role(&mut self, name: &str, uses: &Uses) -> Result<Address, WorldError> {
         let taken =
             Actor::public_names().any(|public| public == name) || self.world.mocks.iter().any(|m| m.name == name);
         let name = if taken { format!("{name}Role") } else { name.to_owned() };
         match self.world.actors.iter().find(|actor| actor.name == name) {
             Some(actor) => Ok(actor.address),
-            None => self.add_actor(Actor { signs, ..Actor::keyed(&name, ActorKind::Privileged) }),
+            None if self.flow.needs_wallet(uses) => self.add_actor(Actor::wallet(&name, ActorKind::Privileged)),
+            None => self.add_actor(Actor { signs: uses.signs, ..Actor::keyed(&name, ActorKind::Privileged) }),
         }
     }
 
@@ -199,7 +200,9 @@ impl<'a> Builder<'a> {
 
     /// The accounts that every world has, and whatever belongs at the addresses that the source names.
     fn populate(&mut self) -> Result<(), WorldError> {
-        self.deployer = self.role("deployer", false)?;
+        let constructors = self.model.constructors(self.contract);
+        let set: Vec<_> = constructors.flat_map(|it| shape::written(self.model, self.contract, it)).collect();
+        self.deployer = self.role("deployer", &self.flow.uses_of_caller(&set))?;
         Actor::public().into_iter().try_for_each(|actor| self.add_actor(actor).map(drop))?;
         self.mock_at(mocks::MARKER, "foreignCode", MockKind::Marker, &Uses::default(), 0)?;
         self.mock_at(mocks::FORCER, "forcer", MockKind::Forcer, &Uses::default(), 0)?;
@@ -210,7 +213,10 @@ impl<'a> Builder<'a> {
                 holder.filter(|name| !name.is_empty() && !self.is_named(name)).unwrap_or(format!("outsider{index}"));
             match guess::mock_kind(self.model, &name, &uses).filter(|_| !uses.guards || !uses.names.is_empty()) {
                 Some(kind) => self.mock_at(address, &name, kind, &uses, 0)?,
-                None => self.add_actor(Actor::at(address, &name, ActorKind::Privileged))?,
+                None => {
+                    let actor = Actor::at(address, &name, ActorKind::Privileged);
+                    self.add_actor(Actor { contract: self.flow.needs_wallet(&uses), ..actor })?
+                }
             };
         }
         Ok(())

@@ -50,7 +50,7 @@ impl Actor {
         Self { name: name.to_owned(), address, key: None, contract: false, kind, signs: false }
     }
 
-    fn wallet(name: &str, kind: ActorKind) -> Self {
+    pub(super) fn wallet(name: &str, kind: ActorKind) -> Self {
         Self { contract: true, ..Self::at(named_address(name), name, kind) }
     }
 

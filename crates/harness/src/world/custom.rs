@@ -100,7 +100,7 @@ impl Builder<'_> {
     fn resolve(&mut self, reference: &str) -> Result<Address, WorldError> {
         let Some((kind, name)) = reference.split_once(':') else {
             let known = self.world.actors.iter().find(|actor| actor.name == reference).map(|actor| actor.address);
-            return known.map_or_else(|| self.role(reference, false), Ok);
+            return known.map_or_else(|| self.role(reference, &Uses::default()), Ok);
         };
         let kind = match kind {
             "token" => MockKind::Token,

@@ -36,6 +36,8 @@ pub(super) struct Uses {
     /// It is compared with the caller, or looked up by the caller as a condition.
     pub(super) guards: bool,
     pub(super) signs: bool,
+    /// It is sent ether.
+    pub(super) paid: bool,
     /// It is compared with the time.
     pub(super) moment: bool,
     /// It is added to the time.
@@ -54,12 +56,13 @@ pub(super) struct Flow<'a> {
     pub(super) literals: BTreeSet<Address>,
     /// Constants that are handed to a modifier or a function as a role would be.
     pub(super) roles: BTreeSet<VariableId>,
+    pub(super) reads_origin: bool,
 }
 
 impl<'a> Flow<'a> {
     pub(super) fn of(model: &'a Model, contract: ContractId) -> Self {
         let (edges, uses, compared, literals, roles) = Default::default();
-        let mut flow = Self { model, contract, edges, uses, compared, literals, roles };
+        let mut flow = Self { model, contract, edges, uses, compared, literals, roles, reads_origin: false };
         let starts = model.entries(contract).into_iter().chain(model.constructors(contract));
         let reached: BTreeSet<FunctionId> = starts.flat_map(|start| model.reach(contract, start.id)).collect();
         reached.into_iter().for_each(|function| flow.read(&model[function]));
@@ -82,6 +85,7 @@ impl<'a> Flow<'a> {
             all.names.extend(uses.names.iter().cloned());
             all.guards |= uses.guards;
             all.signs |= uses.signs;
+            all.paid |= uses.paid;
             all.moment |= uses.moment;
             all.duration |= uses.duration;
             all.height |= uses.height;
@@ -95,6 +99,19 @@ impl<'a> Flow<'a> {
             Source::Variable(variable) => Some(*variable),
             _ => None,
         })
+    }
+
+    /// Whether an account should be a contract wallet, so that it can refuse or answer a payment that others cause.
+    /// One that signs, or may have to be a transaction's origin, cannot be.
+    pub(super) fn needs_wallet(&self, uses: &Uses) -> bool {
+        uses.paid && !uses.signs && !(uses.guards && self.reads_origin)
+    }
+
+    /// What is done with the variables that keep the caller of these functions.
+    pub(super) fn uses_of_caller(&self, written: &[VariableId]) -> Uses {
+        let callers = self.reached(Source::Caller);
+        let kept = written.iter().map(|&id| Source::Variable(id)).filter(|source| callers.contains(source));
+        kept.map(|source| self.uses(source)).find(|uses| uses.paid).unwrap_or_default()
     }
 
     fn contract_type(&self, ty: &Type) -> Option<ContractId> {
@@ -202,6 +219,7 @@ impl<'a> Flow<'a> {
             ExprKind::Variable(id) if self.model[*id].contract.is_none() && self.model[*id].function.is_none() => {
                 self.model[*id].initializer.iter().for_each(|value| self.copy(value, *id));
             }
+            ExprKind::Env(Env::TxOrigin) => self.reads_origin = true,
             ExprKind::Call(call) => self.read_call(call),
             _ => {}
         }
@@ -217,6 +235,11 @@ impl<'a> Flow<'a> {
             }
             Callee::External { receiver, function } => self.called(receiver, &model[*function].name, Some(*function)),
             Callee::Getter { receiver, variable } => self.called(receiver, &model[*variable].name, None),
+            Callee::LowLevel { receiver, .. } if call.value.is_some() => {
+                if let Some(source) = self.source(receiver) {
+                    self.uses.entry(source).or_default().paid = true;
+                }
+            }
             Callee::Struct(id) => self.pass(&call.args, &model[*id].fields),
             Callee::Push(array) => {
                 if let (Some(from), Some(to)) = (call.args.first().and_then(|arg| self.source(arg)), self.source(array))

@@ -38,7 +38,7 @@ impl<'a> Builder<'a> {
             }
             let checkpoint = self.checkpoint();
             let name = variable.name.trim_end_matches("_ROLE").trim_matches('_').to_lowercase();
-            let account = self.role(&name, false)?;
+            let account = self.role(&name, &Default::default())?;
             let data = grantRoleCall { role: role.into(), account }.abi_encode().into();
             if self.as_administrator(&data, |_| true)?.is_none() {
                 self.restore(checkpoint);
