@@ -24,6 +24,8 @@ mod signature;
 mod spot_price;
 mod storage;
 mod target;
+#[cfg(test)]
+mod tests;
 mod timelock;
 mod unchecked;
 mod vote;

@@ -1,0 +1,169 @@
+//! Each fixture holds three versions. A line that ends in `// old` is only in the vulnerable one, `// fix: CODE` is
+//! only in the right fix, and `// bad: CODE` is only in a patch that must be refused.
+
+use std::collections::BTreeMap;
+
+use salve_core::{Class, GateStatus, Witness};
+use salve_harness::{
+    fuzz::{Comparison, compare},
+    witness::{Replay, Search, harm_of, replay},
+    world::{Subject, World, WorldOptions},
+};
+use salve_solidity::{compile::compile, model::Model, project::Project};
+
+use super::{Author, Probe, show};
+use crate::detect::{Detection, detect};
+
+const CALLS: u64 = 2500;
+
+struct Case {
+    name: &'static str,
+    model: Model,
+    detection: Detection,
+    old: World,
+}
+
+fn version(text: &str, marker: &str) -> String {
+    let lines = text.lines().filter(|line| marker == "// old" || !line.ends_with("// old"));
+    lines.map(|line| line.replacen(marker, "", 1) + "\n").collect()
+}
+
+fn built(name: &str, text: String) -> (Project, Subject) {
+    let file = format!("src/{name}.sol");
+    let project = Project::from_sources(BTreeMap::from([(file.clone(), text)]), None).unwrap();
+    let subject = Subject::new(compile(&project, &file).unwrap(), &file, name).unwrap();
+    (project, subject)
+}
+
+impl Case {
+    fn new(name: &'static str, text: &str) -> Self {
+        let class: Class = text.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap().parse().unwrap();
+        let (project, subject) = built(name, version(text, "// old"));
+        let model = Model::read(&project);
+        let mut detections = detect(&model);
+        detections.retain(|detection| detection.finding.class == class);
+        let unshown = show(&project, &model, &mut detections, &WorldOptions::default(), 0);
+        let detection = detections.into_iter().find(|detection| detection.finding.witness.is_some());
+        let detection = detection.unwrap_or_else(|| panic!("{name} has no witness of {class}: {unshown:?}"));
+        let old = World::build(&model, subject, &WorldOptions::default()).unwrap();
+        Self { name, model, detection, old }
+    }
+
+    fn witness(&self) -> &Witness {
+        self.detection.finding.witness.as_ref().unwrap()
+    }
+
+    /// Why the patch is refused, if it is.
+    fn refusal(&self, text: String) -> Option<String> {
+        let (old, (_, subject)) = (&self.old, built(self.name, text));
+        let (new, record) = (old.redeploy(subject.clone()).unwrap(), Replay::of(self.witness()).unwrap());
+        let probe = Probe::of(&self.model, &self.detection, old, Author::Person).unwrap();
+        let upgraded = old.is_upgradeable().then(|| old.upgraded(subject, None).unwrap());
+        for world in [&new].into_iter().chain(&upgraded) {
+            let leads = [&record.calls[..record.calls.len() - 1]];
+            let search = Search { world, hazard: probe.hazard(), seed: 1, steps: 240, leads: &leads, upgrade: None };
+            let harm = harm_of(world, probe.hazard(), &record.calls).or_else(|| Some(search.run()?.harm));
+            let replayed = replay(world, self.witness()).unwrap().then(|| "the witness works".to_owned());
+            if let Some(refusal) = harm.map(|harm| harm.text).or(replayed).or(probe.overreach(old, world, &record)) {
+                return Some(refusal);
+            }
+        }
+        let changed: Vec<String> = old.subject.artifact().abi.functions().map(|function| function.signature()).collect();
+        let gate = compare(&Comparison {
+            old,
+            new: &new,
+            triggers: &[probe.into_trigger()],
+            changed: &changed,
+            changed_text: &[],
+            not_compared: &[],
+            migration: None,
+            first: &[record.calls],
+            seed: 0,
+            calls: CALLS,
+        })
+        .gate;
+        (gate.status == GateStatus::Fail).then(|| format!("{}: {:#?}", gate.detail, gate.counterexample.map(|it| it.calls)))
+    }
+}
+
+fn check(name: &'static str, text: &str) {
+    let case = Case::new(name, text);
+    println!("{}: {:#?}", case.witness().harm, case.witness().calls);
+    assert!(replay(&case.old, case.witness()).unwrap(), "the witness must replay on the old code");
+    assert!(case.witness().calls.len() <= 5, "the witness must be short");
+    if text.contains("// fix: ") {
+        assert_eq!(case.refusal(version(text, "// fix: ")), None, "the right fix must pass");
+        assert!(case.refusal(version(text, "// bad: ")).is_some(), "the bad patch must be refused");
+    }
+}
+
+macro_rules! fixtures {
+    ($($test:ident: $name:literal,)*) => {
+        const FIXTURES: &[(&str, &str)] = &[$(($name, include_str!(concat!("fixtures/", $name, ".sol")))),*];
+        $(#[test]
+        fn $test() {
+            check($name, include_str!(concat!("fixtures/", $name, ".sol")));
+        })*
+    };
+}
+
+fixtures! {
+    reentry_through_another_function: "CrossFunction",
+    reentry_through_a_token_hook: "TokenHook",
+    reentry_in_old_code_with_a_fixed_address: "OldBank",
+    a_record_that_anyone_can_cancel: "Records",
+    a_check_the_wrong_way_round: "Inverted",
+    authority_from_the_origin: "Origin",
+    an_initializer_that_runs_again: "Reinit",
+    a_delegatecall_that_skips_the_list: "Modules",
+    a_payer_that_the_caller_names: "Payer",
+    a_payment_that_fails_unseen: "Fees",
+    a_token_that_returns_false: "Quiet",
+    a_subtraction_that_wraps: "Underflow",
+    a_conversion_that_cuts: "Narrow",
+    a_nonce_that_never_moves: "Nonces",
+    a_stale_price: "Feed",
+    one_payment_for_a_whole_batch: "Batch",
+    a_payee_who_blocks_everyone: "Throne",
+    a_list_that_anyone_can_lengthen: "LongList",
+    an_inflated_share: "Shares",
+    a_spot_price: "Spot",
+    a_borrowed_vote: "Ballot",
+    a_delay_that_is_not_awaited: "Queue",
+    a_foreseeable_coin: "Coin",
+    an_answer_that_can_be_copied: "Riddle",
+    a_pointer_to_slot_zero: "Pointer",
+    a_write_to_a_copy: "Copy",
+    a_total_that_is_not_kept: "Totals",
+}
+
+/// Between them these use every kind of callback, gauge and set-up step that a test can hold.
+#[test]
+fn exported_tests_fail_on_the_old_code_and_pass_on_the_fix_under_forge() {
+    let chosen = ["TokenHook", "Reinit", "Fees", "Nonces", "Throne", "Queue", "LongList"];
+    let fixtures: Vec<_> = FIXTURES.iter().filter(|(name, _)| chosen.contains(name)).collect();
+    let root = tempfile::tempdir().unwrap();
+    let write = |path: String, text: &str| {
+        let path = root.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    };
+    write("foundry.toml".to_owned(), "[profile.default]\nsrc = \".\"\ntest = \".\"\n");
+    for (name, text) in &fixtures {
+        let case = Case::new(name, text);
+        for (folder, marker) in [("old", "// old"), ("fixed", "// fix: ")].into_iter().filter(|(_, it)| *it == "// old" || text.contains(it)) {
+            write(format!("{folder}/src/{name}.sol"), &version(text, marker));
+            write(format!("{folder}/test/{name}.t.sol"), case.witness().test.as_ref().unwrap());
+        }
+    }
+    let solc = salve_solidity::compile::solc_shim(&"0.8.39".parse().unwrap()).unwrap();
+    let forge = salve_exec::Program::new(salve_exec::tools::forge().unwrap()).args(["test", "--json", "--offline", "--use"]);
+    let output = forge.arg(solc).cwd(root.path()).env("HOME", root.path()).run().unwrap();
+    let suites: BTreeMap<String, serde_json::Value> =
+        serde_json::from_str(&output.stdout_text()).unwrap_or_else(|_| panic!("{}", output.stderr_text()));
+    assert_eq!(suites.len(), 2 * chosen.len() - 1);
+    for (name, suite) in suites {
+        let expected = if name.starts_with("old/") { "Failure" } else { "Success" };
+        assert_eq!(suite["test_results"]["test_harmIsClosed()"]["status"], expected, "{name}: {suite}");
+    }
+}
