@@ -43,7 +43,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                     let (all, failing) = exercise(&world);
                     started += 1;
                     working += usize::from(2 * failing.len() <= all);
-                    println!("{name} ({:?}): {} of {all} functions work; not {failing:?}", world.proxy, all - failing.len());
+                    println!(
+                        "{name} ({:?}): {} of {all} functions work; not {failing:?}",
+                        world.proxy,
+                        all - failing.len()
+                    );
                 }
             }
         }
@@ -69,5 +73,8 @@ fn exercise(world: &World) -> (usize, Vec<&str>) {
         let (call, trace) = generator.step(&mut evm);
         succeeded.extend(call.selector().filter(|_| trace.succeeded() && call.to == world.target));
     }
-    (functions.len(), functions.iter().filter(|it| !succeeded.contains(&it.selector())).map(|it| it.name.as_str()).collect())
+    (
+        functions.len(),
+        functions.iter().filter(|it| !succeeded.contains(&it.selector())).map(|it| it.name.as_str()).collect(),
+    )
 }

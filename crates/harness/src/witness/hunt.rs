@@ -131,7 +131,11 @@ impl Hunt<'_, '_> {
             self.history.truncate(length);
             let (last, first) = ending.split_last()?;
             first.iter().for_each(|call| drop(play(&mut self.evm, &mut self.history, call)));
-            let harm = judge(hazard, Scene { world: self.world, evm: &mut self.evm, history: &self.history, inherited: self.inherited }, last)?;
+            let harm = judge(
+                hazard,
+                Scene { world: self.world, evm: &mut self.evm, history: &self.history, inherited: self.inherited },
+                last,
+            )?;
             Some((self.history.iter().map(|past| past.call.clone()).chain([last.clone()]).collect(), harm))
         })
     }
@@ -151,7 +155,8 @@ impl Search<'_> {
             }
             generator.restart();
             let (evm, history) = (start.clone(), Vec::new());
-            let mut hunt = Hunt { world: self.world, evm, history, inherited: 0, generator: &mut generator, dice: &mut dice };
+            let mut hunt =
+                Hunt { world: self.world, evm, history, inherited: 0, generator: &mut generator, dice: &mut dice };
             let length = EPISODE_LENGTHS[episode % EPISODE_LENGTHS.len()].min(left);
             left -= length;
             if let Some(found) = self.episode(&mut hunt, episode, length) {

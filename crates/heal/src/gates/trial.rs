@@ -58,6 +58,7 @@ pub(super) struct Trial<'a> {
     pub(super) is_idle: bool,
     pub(super) claim: &'a Claim<'a>,
     pub(super) options: &'a VerifyOptions,
+    pub(super) witness_runs: super::outside::witness_test::WitnessRuns,
 }
 
 impl<'a> Trial<'a> {
@@ -80,6 +81,7 @@ impl<'a> Trial<'a> {
             is_idle: false,
             claim,
             options,
+            witness_runs: Default::default(),
         };
         (trial.pairs, trial.removed, trial.is_idle) = pairs::find(&trial, built)?;
         trial.targets = claim.aim.targets(&trial);

@@ -159,7 +159,9 @@ impl Hazard for Inflation {
         let fits =
             is_deposit(first) && is_deposit(second) && is_gift(world, &gift.call) && gifts == 1 && others.count() == 0;
         let lone = scene.history.iter().filter(|past| is_deposit(past)).count() == 2;
-        if !fits || !lone || scene.history.len() < scene.inherited + 3
+        if !fits
+            || !lone
+            || scene.history.len() < scene.inherited + 3
             || world.is_attacker(second.call.from)
             || !world.is_attacker(call.from)
             || !simulate(evm, call).succeeded()

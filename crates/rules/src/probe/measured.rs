@@ -31,7 +31,12 @@ impl Trigger for Measured {
             return None;
         }
         let mark = new.before.mark();
-        let mut scene = salve_harness::witness::Scene { world: new.world, evm: &mut new.before, history: new.history, inherited: 0 };
+        let mut scene = salve_harness::witness::Scene {
+            world: new.world,
+            evm: &mut new.before,
+            history: new.history,
+            inherited: 0,
+        };
         let harm = self.0.harm(&mut scene, &super::target::at_once(new.call));
         new.before.rollback(mark);
         harm.map(|harm| harm.text)

@@ -68,7 +68,8 @@ impl Case {
                 return Some(refusal);
             }
         }
-        let changed: Vec<String> = old.subject.artifact().abi.functions().map(|function| function.signature()).collect();
+        let changed: Vec<String> =
+            old.subject.artifact().abi.functions().map(|function| function.signature()).collect();
         let gate = compare(&Comparison {
             old,
             new: &new,
@@ -82,7 +83,8 @@ impl Case {
             calls: CALLS,
         })
         .gate;
-        (gate.status == GateStatus::Fail).then(|| format!("{}: {:#?}", gate.detail, gate.counterexample.map(|it| it.calls)))
+        (gate.status == GateStatus::Fail)
+            .then(|| format!("{}: {:#?}", gate.detail, gate.counterexample.map(|it| it.calls)))
     }
 }
 
@@ -151,13 +153,17 @@ fn exported_tests_fail_on_the_old_code_and_pass_on_the_fix_under_forge() {
     write("foundry.toml".to_owned(), "[profile.default]\nsrc = \".\"\ntest = \".\"\n");
     for (name, text) in &fixtures {
         let case = Case::new(name, text);
-        for (folder, marker) in [("old", "// old"), ("fixed", "// fix: ")].into_iter().filter(|(_, it)| *it == "// old" || text.contains(it)) {
+        for (folder, marker) in [("old", "// old"), ("fixed", "// fix: ")]
+            .into_iter()
+            .filter(|(_, it)| *it == "// old" || text.contains(it))
+        {
             write(format!("{folder}/src/{name}.sol"), &version(text, marker));
             write(format!("{folder}/test/{name}.t.sol"), case.witness().test.as_ref().unwrap());
         }
     }
     let solc = salve_solidity::compile::solc_shim(&"0.8.39".parse().unwrap()).unwrap();
-    let forge = salve_exec::Program::new(salve_exec::tools::forge().unwrap()).args(["test", "--json", "--offline", "--use"]);
+    let forge =
+        salve_exec::Program::new(salve_exec::tools::forge().unwrap()).args(["test", "--json", "--offline", "--use"]);
     let output = forge.arg(solc).cwd(root.path()).env("HOME", root.path()).run().unwrap();
     let suites: BTreeMap<String, serde_json::Value> =
         serde_json::from_str(&output.stdout_text()).unwrap_or_else(|_| panic!("{}", output.stderr_text()));

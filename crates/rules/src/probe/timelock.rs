@@ -21,7 +21,7 @@ const DELAYS: std::ops::RangeInclusive<u64> = 60..=5 * 365 * 86_400;
 pub(super) struct Timelock {
     entries: Entries,
     old: World,
-    /// Settings that no function reads, one of which is the delay.
+    /// The delay, or if the rule names none, the settings that no function reads.
     unused: Vec<Setting>,
 }
 
@@ -39,8 +39,14 @@ impl Timelock {
                 _ => read.extend(expr.as_variable()),
             });
         }
+        let stated = match target.detection.facts {
+            crate::detect::Facts::Timelock { delay, .. } => delay,
+            _ => None,
+        };
         let declared = model.lineage(target.contract).flat_map(|base| &base.variables).copied();
-        let unused = declared.filter(|id| !read.contains(id) && matches!(model[*id].ty, Type::Uint(_)));
+        let unused = declared.filter(|id| {
+            stated.map_or(!read.contains(id), |delay| delay == *id) && matches!(model[*id].ty, Type::Uint(_))
+        });
         Self {
             entries: target.entries.clone(),
             old: target.world.clone(),

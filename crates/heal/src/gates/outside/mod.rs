@@ -4,6 +4,7 @@ mod copy;
 mod echidna;
 mod harness;
 mod suite;
+pub(super) mod witness_test;
 
 use itertools::Itertools;
 use salve_exec::tools;

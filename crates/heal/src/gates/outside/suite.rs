@@ -50,22 +50,26 @@ fn forge(project: &Project, file: &str, seed: u64, copy: &Copy) -> Outcome<Resul
         reason: Option<String>,
     }
 
-    let forge = tools::find("forge").or_else(|| tools::cached_foundry("forge")).ok_or("forge is not installed")?;
-    let solc = solc_shim(&compiler_for(project, &[file])?)?;
-    let program = Program::new(forge).args(["test", "--json", "--offline", "--fuzz-seed", &seed.to_string(), "--use"]);
-    let program = program.arg(&solc).env("FOUNDRY_FFI", "false").timeout(TIME_LIMIT);
-    let output = copy.confine(program, [solc]).run()?;
-
-    let stdout = output.stdout_text();
-    let report = stdout.lines().find(|line| line.starts_with('{')).ok_or_else(|| no_report("forge", &output))?;
+    let report = forge_report(project, file, seed, copy, &[])?;
     let mut results = Results::new();
-    for (suite, Suite { test_results }) in serde_json::from_str::<BTreeMap<String, Suite>>(report)? {
+    for (suite, Suite { test_results }) in serde_json::from_str::<BTreeMap<String, Suite>>(&report)? {
         for (name, Test { status, reason }) in test_results {
             let failure = (status != "Success").then(|| reason.unwrap_or(status));
             results.insert(format!("{suite}.{name}"), failure);
         }
     }
     Ok(results)
+}
+
+/// The JSON that `forge test` prints.
+pub(super) fn forge_report(project: &Project, file: &str, seed: u64, copy: &Copy, flags: &[&str]) -> Outcome<String> {
+    let forge = tools::find("forge").or_else(|| tools::cached_foundry("forge")).ok_or("forge is not installed")?;
+    let solc = solc_shim(&compiler_for(project, &[file])?)?;
+    let program = Program::new(forge).args(["test", "--json", "--offline", "--fuzz-seed", &seed.to_string(), "--use"]);
+    let program = program.arg(&solc).args(flags).env("FOUNDRY_FFI", "false").timeout(TIME_LIMIT);
+    let output = copy.confine(program, [solc]).run()?;
+    let report = output.stdout_text().lines().find(|line| line.starts_with('{')).map(str::to_owned);
+    Ok(report.ok_or_else(|| no_report("forge", &output))?)
 }
 
 fn hardhat(copy: &Copy) -> Outcome<Results> {
