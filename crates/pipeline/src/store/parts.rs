@@ -1,0 +1,60 @@
+//! What each step of a pipeline leaves behind, by name and type.
+
+use std::{collections::BTreeMap, marker::PhantomData};
+
+use rusqlite::{Connection, OptionalExtension};
+use salve_chain::{Approval, Handover, Plan, Proxy, Rehearsal, Upgraded, Watch};
+use serde::de::DeserializeOwned;
+
+use super::{Store, StoreError};
+use crate::{Recovery, StageState, Submission, analysis::Analysis, engine::PendingOrder};
+
+pub(crate) struct Part<T> {
+    pub(super) name: &'static str,
+    value: PhantomData<fn() -> T>,
+}
+
+pub(crate) const SUBMISSION: Part<Submission> = Part::named("submission");
+/// The identity of the chain that the submission's address is on.
+pub(crate) const NETWORK: Part<String> = Part::named("network");
+pub(crate) const STAGES: Part<Vec<StageState>> = Part::named("stages");
+pub(crate) const PROXY: Part<Proxy> = Part::named("proxy");
+pub(crate) const ANALYSIS: Part<Analysis> = Part::named("analysis");
+pub(crate) const PLAN: Part<Plan> = Part::named("plan");
+/// A copy of the plan's, so that a status request need not read the plan's bytecode.
+pub(crate) const REHEARSAL: Part<Rehearsal> = Part::named("rehearsal");
+pub(crate) const APPROVAL: Part<Approval> = Part::named("approval");
+pub(crate) const HANDOVER: Part<Handover> = Part::named("handover");
+/// There from just before the upgrade may be sent until it is known whether it was.
+pub(crate) const SENDING: Part<()> = Part::named("sending");
+pub(crate) const UPGRADED: Part<Upgraded> = Part::named("upgraded");
+pub(crate) const WATCH: Part<Watch> = Part::named("watch");
+pub(crate) const REWARDS: Part<BTreeMap<String, f64>> = Part::named("rewards");
+pub(crate) const RECOVERIES: Part<Vec<Recovery>> = Part::named("recoveries");
+pub(crate) const ORDER: Part<PendingOrder> = Part::named("order");
+
+impl<T: DeserializeOwned> Part<T> {
+    const fn named(name: &'static str) -> Self {
+        Self { name, value: PhantomData }
+    }
+
+    pub(super) fn read(&self, connection: &Connection, pipeline: &str) -> Result<Option<T>, StoreError> {
+        let mut query = connection.prepare_cached("SELECT json FROM parts WHERE pipeline = ? AND name = ?")?;
+        let json: Option<String> = query.query_row((pipeline, self.name), |row| row.get(0)).optional()?;
+        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
+    }
+}
+
+impl Store {
+    pub(crate) fn get<T: DeserializeOwned>(&self, pipeline: &str, part: Part<T>) -> Result<Option<T>, StoreError> {
+        self.read(|connection| part.read(connection, pipeline))
+    }
+
+    /// The pipelines that have this part.
+    pub(crate) fn holders<T>(&self, part: Part<T>) -> Result<Vec<String>, StoreError> {
+        self.read(|connection| {
+            let mut query = connection.prepare_cached("SELECT pipeline FROM parts WHERE name = ?")?;
+            Ok(query.query_map([part.name], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        })
+    }
+}
