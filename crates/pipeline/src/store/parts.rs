@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, marker::PhantomData};
 
+use alloy_primitives::B256;
 use rusqlite::{Connection, OptionalExtension};
 use salve_chain::{Approval, Handover, Plan, Proxy, Rehearsal, Upgraded, Watch};
 use serde::de::DeserializeOwned;
@@ -15,8 +16,8 @@ pub(crate) struct Part<T> {
 }
 
 pub(crate) const SUBMISSION: Part<Submission> = Part::named("submission");
-/// The identity of the chain that the submission's address is on.
-pub(crate) const NETWORK: Part<String> = Part::named("network");
+/// The fingerprint of the chain that the submission's address is on.
+pub(crate) const NETWORK: Part<B256> = Part::named("network");
 pub(crate) const STAGES: Part<Vec<StageState>> = Part::named("stages");
 pub(crate) const PROXY: Part<Proxy> = Part::named("proxy");
 pub(crate) const ANALYSIS: Part<Analysis> = Part::named("analysis");
@@ -25,8 +26,6 @@ pub(crate) const PLAN: Part<Plan> = Part::named("plan");
 pub(crate) const REHEARSAL: Part<Rehearsal> = Part::named("rehearsal");
 pub(crate) const APPROVAL: Part<Approval> = Part::named("approval");
 pub(crate) const HANDOVER: Part<Handover> = Part::named("handover");
-/// There from just before the upgrade may be sent until it is known whether it was.
-pub(crate) const SENDING: Part<()> = Part::named("sending");
 pub(crate) const UPGRADED: Part<Upgraded> = Part::named("upgraded");
 pub(crate) const WATCH: Part<Watch> = Part::named("watch");
 pub(crate) const REWARDS: Part<BTreeMap<String, f64>> = Part::named("rewards");
