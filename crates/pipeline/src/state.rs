@@ -132,6 +132,7 @@ pub struct Recovery {
     /// Empty if the monitor acted on measured harm.
     pub ordered_by: Vec<String>,
     pub reason: String,
+    pub previous_status: Status,
     #[serde(flatten)]
     pub result: Recovered,
 }

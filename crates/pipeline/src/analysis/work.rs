@@ -3,8 +3,8 @@
 use std::error::Error;
 
 use salve_chain::source;
-use salve_core::{Event, Events, HealReport, HealStatus, Phase, Stage, Verdict};
-use salve_heal::{HealOptions, evidence::Evidence};
+use salve_core::{Event, Events, HealReport, Phase, Stage, Verdict};
+use salve_heal::evidence::Evidence;
 use salve_solidity::project::Project;
 
 use super::{Analysis, Code, Task};
@@ -28,7 +28,7 @@ pub(super) fn run(task: Task, events: &Events) -> Outcome<Analysis> {
     options.verify.contract = Some(format!("{}:{}", matched.file, matched.name));
     options.verify.behind_proxy = true;
     let report = match claimed {
-        Some(claimed) => recheck(&matched.project, claimed, &options, events)?,
+        Some(claimed) => salve_heal::recheck(&matched.project, &claimed, &options, events)?,
         None => salve_heal::heal(&matched.project, &options, events)?,
     };
     let deployable = report.chosen_candidate().filter(|candidate| candidate.verdict() != Verdict::Refuse);
@@ -57,31 +57,4 @@ fn open(code: Code) -> Outcome<Project> {
 
 fn analysis(report: HealReport) -> Analysis {
     Analysis { evidence: Evidence::of_heal(&report).markdown(), report, contract: None, release: None }
-}
-
-/// Takes only the edits from a worker. The findings, the gates and the status are this process's own.
-fn recheck(project: &Project, claimed: HealReport, options: &HealOptions, events: &Events) -> Outcome<HealReport> {
-    let (Some(place), Some(candidate)) = (claimed.chosen, claimed.chosen_candidate()) else {
-        return Err("the worker's report names no patch".into());
-    };
-    events.say(Stage::Verify, Phase::Started, "running the gates again on the worker's patch");
-    let patched = project.with_edits(&candidate.edits)?;
-    let mut report = salve_heal::submit(project, &patched, options, &Events::default())?;
-    let mut own = report.candidates.pop().ok_or("the worker's patch changes nothing")?;
-    if let Some(gate) = own.gates.iter().find(|gate| gate.status == salve_core::GateStatus::Fail) {
-        let (number, detail) = (gate.gate, &gate.detail);
-        return Err(format!("the worker's patch fails gate {number} on the server ({detail}); check the worker").into());
-    }
-    (own.origin, own.round) = (candidate.origin, candidate.round);
-    (own.strategies, own.summary) = (candidate.strategies.clone(), candidate.summary.clone());
-    // The worker knows which of its own fixes change honest amounts, so its doubt stands.
-    if claimed.status == HealStatus::Unproven {
-        report.status = HealStatus::Unproven;
-    }
-    report.route = claimed.route;
-    report.candidates = claimed.candidates;
-    report.candidates.iter_mut().for_each(|other| other.closes.clear());
-    report.candidates[place] = own;
-    report.chosen = Some(place);
-    Ok(report)
 }
