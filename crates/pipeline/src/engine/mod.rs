@@ -102,6 +102,10 @@ impl Engine {
         self.options.max_unfinished
     }
 
+    pub fn has_stand_in(&self, name: &str) -> bool {
+        self.options.stand_ins.contains_key(name)
+    }
+
     /// Whether Redis answers, if it is used.
     pub fn queue_is_connected(&self) -> Option<bool> {
         self.options.dispatcher.as_ref().map(Dispatcher::is_connected)
