@@ -6,6 +6,7 @@ use alloy_primitives::Address;
 use salve_heal::HealOptions;
 use semver::Version;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{PipelineError, analysis::Code};
@@ -42,13 +43,22 @@ pub struct HealRequest {
 }
 
 /// A request that has been checked. It is all that a pipeline needs to start again from nothing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Submission {
     /// What lists call it until the contract is known.
     pub title: String,
     pub code: Code,
     pub address: Option<Address>,
     pub options: HealOptions,
+}
+
+impl Submission {
+    /// Of what its sender chose, so that it stays the same when the server's own settings change.
+    pub(crate) fn hash(&self) -> String {
+        let HealOptions { verify, tvl_estimate, patched_sources, .. } = &self.options;
+        let chosen = json!([self.code, self.address, tvl_estimate, patched_sources, verify.contract, verify.allow_change]);
+        blake3::hash(chosen.to_string().as_bytes()).to_string()
+    }
 }
 
 impl HealRequest {
@@ -169,7 +179,7 @@ fn bad(message: impl Into<String>) -> PipelineError {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::*;
 

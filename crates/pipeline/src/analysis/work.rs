@@ -25,7 +25,7 @@ pub(super) fn run(task: Task, events: &Events) -> Outcome<Analysis> {
     let message = format!("{} in {} is the live code", matched.name, matched.file);
     events.emit(Event::new(Stage::Inspect, Phase::Finished, message).with("contract", &matched.name));
 
-    options.verify.contract = Some(format!("{}:{}", matched.file, matched.name));
+    options.verify.contract = Some(matched.qualified_name());
     options.verify.behind_proxy = true;
     let report = match claimed {
         Some(claimed) => salve_heal::recheck(&matched.project, &claimed, &options, events)?,

@@ -12,7 +12,7 @@ use super::{Engine, POLL, Result, conflict};
 use crate::{
     PipelineError, Status,
     analysis::{Analysis, Task},
-    store::parts::{ANALYSIS, APPROVAL, HANDOVER, PLAN, PROXY, REHEARSAL, SUBMISSION, UPGRADED},
+    store::parts::{ANALYSIS, APPROVAL, CODE, HANDOVER, OPTIONS, PLAN, PROXY, REHEARSAL, UPGRADED},
 };
 
 impl Engine {
@@ -166,9 +166,9 @@ impl Engine {
         }
         let events = self.store().sink(id);
         let load = || {
-            let mut submission = self.require(id, SUBMISSION)?;
-            submission.options.verify.knowledge = self.kb().clone();
-            Ok(Task { code: submission.code, options: submission.options, live_code: live_code.cloned(), claimed: None })
+            let mut options = self.require(id, OPTIONS)?;
+            options.verify.knowledge = self.kb().clone();
+            Ok(Task { code: self.require(id, CODE)?, options, live_code: live_code.cloned(), claimed: None })
         };
         let here = async |claimed: Option<HealReport>| {
             let slot = self.options.analysts.slot().await;

@@ -28,7 +28,7 @@ use crate::{
     queue::Dispatcher,
     store::{
         Admission, Change, Durability, Store, StoreError,
-        parts::{HANDOVER, NETWORK, ORDER, Part, STAGES, SUBMISSION, UPGRADED},
+        parts::{HANDOVER, NETWORK, ORDER, Part, STAGES, UPGRADED},
     },
 };
 
@@ -39,13 +39,12 @@ const POLL: Duration = Duration::from_secs(2);
 
 pub struct EngineOptions {
     pub store: Store,
-    pub kb: Kb,
     /// Without one, pipelines stop after the gates.
     pub chain: Option<Chain>,
     pub analysts: Analysts,
     /// Sends the search for a patch to workers.
     pub dispatcher: Option<Dispatcher>,
-    /// What a request's own options are laid over.
+    /// What a request's own options are laid over. Its knowledge base learns from every pipeline.
     pub heal: HealOptions,
     pub max_unfinished: u32,
     /// Names that sign with a key of their own, in place of a wallet. For a local chain only.
@@ -87,7 +86,7 @@ impl Engine {
     }
 
     pub fn kb(&self) -> &Kb {
-        &self.options.kb
+        &self.options.heal.verify.knowledge
     }
 
     pub fn chain(&self) -> Option<&Chain> {
@@ -112,14 +111,16 @@ impl Engine {
     }
 
     /// Returns the pipeline's id once the submission is safely on disk.
-    pub fn submit(&self, submission: &Submission, submitter: &Submitter<'_>) -> Result<String> {
+    pub fn submit(&self, mut submission: Submission, submitter: &Submitter<'_>) -> Result<String> {
+        // Not stored with it: the analysis gets the knowledge base as it is by then.
+        submission.options.verify.knowledge = Kb::default();
         let network = self.chain().map(|chain| &chain.network().fingerprint);
         if submission.address.is_some() && network.is_none() {
             let advice = "this server has no chain; leave `contract_address` out, or start it with RPC_URL";
             return Err(PipelineError::BadRequest(advice.into()));
         }
         let network = network.filter(|_| submission.address.is_some());
-        match self.store().admit(submission, network, submitter, self.max_unfinished())? {
+        match self.store().admit(&submission, network, submitter, self.max_unfinished())? {
             Admission::New(id) => {
                 self.spawn(self.clone().drive(id.clone()));
                 Ok(id)
@@ -132,10 +133,6 @@ impl Engine {
 
     pub fn summary(&self, id: &str) -> Result<Summary> {
         self.store().summary(id)?.ok_or(PipelineError::NotFound)
-    }
-
-    pub fn submission(&self, id: &str) -> Result<Submission> {
-        self.require(id, SUBMISSION)
     }
 
     /// Removes a finished pipeline's source, results and events. Its audit entries stay.

@@ -5,17 +5,19 @@ use std::{collections::BTreeMap, marker::PhantomData};
 use alloy_primitives::B256;
 use rusqlite::{Connection, OptionalExtension};
 use salve_chain::{Approval, Handover, Plan, Proxy, Rehearsal, Upgraded, Watch};
+use salve_heal::HealOptions;
 use serde::de::DeserializeOwned;
 
 use super::{Store, StoreError};
-use crate::{Recovery, StageState, Submission, analysis::Analysis, engine::PendingOrder};
+use crate::{Recovery, StageState, analysis::{Analysis, Code}, engine::PendingOrder};
 
 pub(crate) struct Part<T> {
     pub(super) name: &'static str,
     value: PhantomData<fn() -> T>,
 }
 
-pub(crate) const SUBMISSION: Part<Submission> = Part::named("submission");
+pub(crate) const CODE: Part<Code> = Part::named("code");
+pub(crate) const OPTIONS: Part<HealOptions> = Part::named("options");
 /// The fingerprint of the chain that the submission's address is on.
 pub(crate) const NETWORK: Part<B256> = Part::named("network");
 pub(crate) const STAGES: Part<Vec<StageState>> = Part::named("stages");

@@ -8,7 +8,7 @@ use tokio::task::block_in_place;
 use uuid::Uuid;
 
 use super::{Change, Durability, Store, StoreError, audit, now, parts::*};
-use crate::{Pipeline, Status, Submission, Submitter, Summary};
+use crate::{Pipeline, Status, Submission, Submitter, Summary, analysis::Code};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Admission {
@@ -28,12 +28,12 @@ impl Store {
         submitter: &Submitter<'_>,
         limit: u32,
     ) -> Result<Admission, StoreError> {
+        let hash = submission.hash();
         self.write(Durability::Synced, |transaction| {
-            let query = "SELECT id FROM pipelines WHERE submitted_by = ? AND idempotency_key = ?";
+            let query = "SELECT id, request_hash FROM pipelines WHERE submitted_by = ? AND idempotency_key = ?";
             let key = (submitter.name, submitter.idempotency_key);
-            if let Some(id) = transaction.query_row(query, key, |row| row.get::<_, String>(0)).optional()? {
-                let same = SUBMISSION.read(transaction, &id)?.as_ref() == Some(submission);
-                return Ok(if same { Admission::Repeated(id) } else { Admission::KeyReused });
+            if let Some((id, earlier)) = transaction.query_row(query, key, |row| <(_, String)>::try_from(row)).optional()? {
+                return Ok(if earlier == hash { Admission::Repeated(id) } else { Admission::KeyReused });
             }
             let query = "SELECT count(*) FROM pipelines WHERE NOT finished";
             if transaction.query_row(query, (), |row| row.get::<_, u32>(0))? >= limit {
@@ -44,17 +44,24 @@ impl Store {
             let address = submission.address.map(|address| address.to_string());
             transaction.execute(
                 "INSERT INTO pipelines (id, status, finished, reason, contract, address, submitted_by, idempotency_key,
-                    created_at, updated_at) VALUES (?1, ?2, 0, 'started', ?3, ?4, ?5, ?6, ?7, ?7)",
-                (&id, Status::Running.to_string(), &submission.title, &address, key.0, key.1, now()),
+                    request_hash, created_at, updated_at) VALUES (?1, ?2, 0, 'started', ?3, ?4, ?5, ?6, ?7, ?8, ?8)",
+                (&id, Status::Running.to_string(), &submission.title, &address, key.0, key.1, &hash, now()),
             )?;
             let change = Change::begin(transaction, &id)?;
-            change.put(SUBMISSION, submission)?;
+            change.put(CODE, &submission.code)?;
+            change.put(OPTIONS, &submission.options)?;
             if let Some(network) = network {
                 change.put(NETWORK, network)?;
             }
             change.audit(submitter.name, "submit", address.as_deref().unwrap_or_default())?;
             Ok(Admission::New(id))
         })
+    }
+
+    /// Whether a pipeline was started by a submission like this one.
+    pub fn came_from(&self, id: &str, submission: &Submission) -> Result<bool, StoreError> {
+        let query = "SELECT 1 FROM pipelines WHERE id = ? AND request_hash = ?";
+        self.read(|connection| Ok(connection.prepare(query)?.exists((id, submission.hash()))?))
     }
 
     pub fn summary(&self, id: &str) -> Result<Option<Summary>, StoreError> {
@@ -64,14 +71,13 @@ impl Store {
     pub fn pipeline(&self, id: &str) -> Result<Option<Pipeline>, StoreError> {
         self.read(|connection| {
             let Some(summary) = find(connection, id)? else { return Ok(None) };
-            let submission = SUBMISSION.read(connection, id)?;
             let analysis = ANALYSIS.read(connection, id)?;
             let evidence_hash = analysis.as_ref().map(|analysis| analysis.evidence_hash());
             let (report, evidence) = analysis.map(|analysis| (analysis.report, analysis.evidence)).unzip();
             Ok(Some(Pipeline {
                 summary,
                 stages: STAGES.read(connection, id)?.unwrap_or_default(),
-                sources: submission.map(|submission| submission.code.into_sources()).unwrap_or_default(),
+                sources: CODE.read(connection, id)?.map(Code::into_sources).unwrap_or_default(),
                 report,
                 evidence,
                 evidence_hash,

@@ -13,6 +13,7 @@ pub(super) const MIGRATIONS: &[&str] = &["
         address TEXT,
         submitted_by TEXT NOT NULL,
         idempotency_key TEXT,
+        request_hash TEXT NOT NULL,
         created_at TEXT NOT NULL,
         updated_at TEXT NOT NULL,
         UNIQUE (submitted_by, idempotency_key)

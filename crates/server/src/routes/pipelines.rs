@@ -60,7 +60,7 @@ pub(super) async fn heal(
         key.ok_or_else(|| ApiError::bad_request("an Idempotency-Key is 1 to 255 ASCII characters"))
     });
     let submitter = Submitter { name: &caller.name, idempotency_key: idempotency_key.transpose()? };
-    let pipeline_id = app.engine.submit(&request.into_submission(app.engine.heal_options())?, &submitter)?;
+    let pipeline_id = app.engine.submit(request.into_submission(app.engine.heal_options())?, &submitter)?;
     Ok(Json(Started { pipeline_id, status: "started" }))
 }
 
