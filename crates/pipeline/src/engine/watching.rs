@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future, ops::ControlFlow};
 
-use salve_chain::{Chain, Plan, Upgraded, Watch, WatchEnd};
+use salve_chain::{Chain, Plan, Recovered, Upgraded, Watch, WatchEnd};
 use salve_core::{Event, Phase, Stage};
 use salve_kb::{Lesson, Outcome};
 use serde_json::json;
@@ -33,7 +33,7 @@ impl Engine {
                 let message = format!("upgraded to {} in block {}; watching", upgraded.implementation, upgraded.block);
                 self.commit(id, |change| {
                     change.put(WATCH, &watch)?;
-                    change.advance(Status::Monitoring, Event::new(Stage::Monitor, Phase::Started, message))
+                    change.advance(Status::Monitoring, Event::new(Stage::Monitor, Phase::Progress, message))
                 })?;
                 watch
             }
@@ -51,26 +51,40 @@ impl Engine {
         };
         save(&watch);
 
+        let harm = watch.harm.as_ref().map_or_else(|| "by another sender".to_owned(), |harm| harm.message.clone());
         match end {
             WatchEnd::Clean => {
                 self.unpaused(id).await?;
                 let _turn = self.turn(id).await;
                 if !self.summary(id)?.status.is_finished() {
                     self.reward(id, Outcome::CleanWatch)?;
-                    let (blocks, seen) = (watch.samples.len(), watch.transactions_seen);
+                    let (blocks, seen) = (watch.blocks_read(), watch.transactions_seen);
                     let message = format!("no harm in {blocks} blocks, with {seen} transactions seen");
                     let status = self.require(id, ANALYSIS)?.report.status.into();
                     self.conclude(id, status, Event::new(Stage::Monitor, Phase::Finished, message))?;
                 }
             }
-            WatchEnd::RolledBack { harm, recovered } => {
-                self.record_recovery(id, RecoveryKind::Rollback, Vec::new(), harm, recovered, Status::RolledBack)?;
+            WatchEnd::RolledBack | WatchEnd::Frozen => {
+                let live = chain.inspect(plan.upgrade.proxy.address).await?;
+                let (kind, status) = match end {
+                    WatchEnd::Frozen => (RecoveryKind::Freeze, Status::Frozen),
+                    _ => (RecoveryKind::Rollback, Status::RolledBack),
+                };
+                let sent = chain.transactions(id)?.pop().filter(|last| {
+                    upgraded.transactions.iter().all(|earlier| earlier.nonce != last.nonce)
+                });
+                let recovered = Recovered {
+                    implementation: live.implementation,
+                    paused: live.implementation == upgraded.implementation,
+                    transaction: sent.map(|sent| sent.hash),
+                };
+                let _turn = self.turn(id).await;
+                if !self.summary(id)?.status.is_finished() {
+                    self.record_recovery(id, kind, Vec::new(), harm, recovered, status)?;
+                }
             }
-            WatchEnd::Frozen { harm, recovered } => {
-                self.record_recovery(id, RecoveryKind::Freeze, Vec::new(), harm, recovered, Status::Frozen)?;
-            }
-            WatchEnd::Harmed { harm } => {
-                self.fail(id, &format!("{harm}, and salve could not recover. Freeze the contract or roll it back"))?;
+            WatchEnd::Harmed => {
+                self.fail(id, &format!("{harm}. The upgrade is live: freeze the contract, or force a rollback"))?;
             }
             WatchEnd::Superseded => {
                 // It may be this pipeline's own order that has landed.
