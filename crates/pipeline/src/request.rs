@@ -56,7 +56,11 @@ impl Submission {
     /// Of what its sender chose, so that it stays the same when the server's own settings change.
     pub(crate) fn hash(&self) -> String {
         let HealOptions { verify, tvl_estimate, patched_sources, .. } = &self.options;
-        let chosen = json!([self.code, self.address, tvl_estimate, patched_sources, verify.contract, verify.allow_change]);
+        let code = match &self.code {
+            Code::Project(project) => json!(project.files),
+            sources => json!(sources),
+        };
+        let chosen = json!([code, self.address, tvl_estimate, patched_sources, verify.contract, verify.allow_change]);
         blake3::hash(chosen.to_string().as_bytes()).to_string()
     }
 }

@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use super::{Engine, PendingOrder, Result, conflict};
 use crate::{
     PipelineError, RecoveryKind, Status,
-    store::parts::{ANALYSIS, APPROVAL, HANDOVER, ORDER, UPGRADED},
+    store::parts::{ANALYSIS, APPROVAL, HANDOVER, ORDER, PLAN, UPGRADED},
 };
 
 /// How long a request waits for an order to land before it is answered as under way.
@@ -72,11 +72,18 @@ impl Engine {
         let approval = block_in_place(|| chain.approval(&subject))?;
         let (report, evidence) = self.store().get(id, ANALYSIS)?.map(|it| (it.report, it.evidence)).unzip();
         let chosen = report.as_ref().and_then(HealReport::chosen_candidate);
+        let mut gaps = report.as_ref().map(gaps).unwrap_or_default();
+        // A signer checks the diff against the message, which is made from the plan.
+        let mut diff = chosen.map(|candidate| candidate.diff.clone());
+        if let Some(plan) = self.store().get(id, PLAN)? {
+            gaps.extend(plan.rehearsal.unexplained);
+            diff = Some(plan.upgrade.release.diff);
+        }
         Ok(ApprovalRequest {
             approval,
-            diff: chosen.map(|candidate| candidate.diff.clone()).unwrap_or_default(),
+            diff: diff.unwrap_or_default(),
             evidence: evidence.unwrap_or_default(),
-            gaps: report.as_ref().map(gaps).unwrap_or_default(),
+            gaps,
             reopens: self.reopened_by(id, command)?,
         })
     }

@@ -114,7 +114,7 @@ impl Engine {
     pub fn submit(&self, mut submission: Submission, submitter: &Submitter<'_>) -> Result<String> {
         // Not stored with it: the analysis gets the knowledge base as it is by then.
         submission.options.verify.knowledge = Kb::default();
-        let network = self.chain().map(|chain| &chain.network().fingerprint);
+        let network = self.chain().map(|chain| &chain.network().identity);
         if submission.address.is_some() && network.is_none() {
             let advice = "this server has no chain; leave `contract_address` out, or start it with RPC_URL";
             return Err(PipelineError::BadRequest(advice.into()));
@@ -214,7 +214,7 @@ impl Engine {
     /// The chain, if it is the one that this pipeline began on.
     fn chain_of(&self, id: &str) -> Result<&Chain> {
         let chain = self.chain().ok_or_else(|| conflict("this server has no chain; start it with RPC_URL"))?;
-        if self.store().get(id, NETWORK)?.is_some_and(|began| began != chain.network().fingerprint) {
+        if self.store().get(id, NETWORK)?.is_some_and(|began| began != chain.network().identity) {
             return Err(conflict("this pipeline began on another chain than the one that salve is connected to now"));
         }
         Ok(chain)

@@ -65,18 +65,18 @@ impl Engine {
                 }
             }
             WatchEnd::RolledBack | WatchEnd::Frozen => {
-                let live = chain.inspect(plan.upgrade.proxy.address).await?;
                 let (kind, status) = match end {
                     WatchEnd::Frozen => (RecoveryKind::Freeze, Status::Frozen),
                     _ => (RecoveryKind::Rollback, Status::RolledBack),
                 };
-                let sent = chain.transactions(id)?.pop().filter(|last| {
-                    upgraded.transactions.iter().all(|earlier| earlier.nonce != last.nonce)
-                });
-                let recovered = Recovered {
-                    implementation: live.implementation,
-                    paused: live.implementation == upgraded.implementation,
-                    transaction: sent.map(|sent| sent.hash),
+                let recovered = match watch.recovered {
+                    Some(recovered) => recovered,
+                    None => {
+                        // If it is this pipeline's own order that has landed, the order tells of it.
+                        let _ = self.attempt_order(id).await;
+                        let implementation = chain.inspect(plan.upgrade.proxy.address).await?.implementation;
+                        Recovered { implementation, paused: implementation == upgraded.implementation, transaction: None }
+                    }
                 };
                 let _turn = self.turn(id).await;
                 if !self.summary(id)?.status.is_finished() {

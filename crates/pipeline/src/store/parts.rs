@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, marker::PhantomData};
 
-use alloy_primitives::B256;
 use rusqlite::{Connection, OptionalExtension};
 use salve_chain::{Approval, Handover, Plan, Proxy, Rehearsal, Upgraded, Watch};
 use salve_heal::HealOptions;
@@ -18,8 +17,8 @@ pub(crate) struct Part<T> {
 
 pub(crate) const CODE: Part<Code> = Part::named("code");
 pub(crate) const OPTIONS: Part<HealOptions> = Part::named("options");
-/// The fingerprint of the chain that the submission's address is on.
-pub(crate) const NETWORK: Part<B256> = Part::named("network");
+/// The identity of the chain that the submission's address is on.
+pub(crate) const NETWORK: Part<String> = Part::named("network");
 pub(crate) const STAGES: Part<Vec<StageState>> = Part::named("stages");
 pub(crate) const PROXY: Part<Proxy> = Part::named("proxy");
 pub(crate) const ANALYSIS: Part<Analysis> = Part::named("analysis");

@@ -2,7 +2,6 @@
 
 use std::{error::Error, str::FromStr};
 
-use alloy_primitives::B256;
 use rusqlite::{Connection, OptionalExtension, Row, types::Type};
 use tokio::task::block_in_place;
 use uuid::Uuid;
@@ -24,7 +23,7 @@ impl Store {
     pub(crate) fn admit(
         &self,
         submission: &Submission,
-        network: Option<&B256>,
+        network: Option<&String>,
         submitter: &Submitter<'_>,
         limit: u32,
     ) -> Result<Admission, StoreError> {

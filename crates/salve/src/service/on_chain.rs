@@ -13,12 +13,12 @@ use salve_pipeline::{
     store::Store,
 };
 use salve_server::{Access, Credentials, Scope, TokenSettings, new_secret};
-use salve_solidity::project::Project;
+use salve_solidity::project::{Project, Role};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::setup::{self, Narrator, ServerSettings};
-use crate::{exit::Exit, onchain, output, repair::heal_text, settings::Settings};
+use crate::{exit::Exit, onchain::{self, ExplorerName}, output, repair::heal_text, settings::Settings};
 
 /// On a local chain, so that the watch takes seconds.
 const MINE_EVERY: Duration = Duration::from_millis(50);
@@ -29,6 +29,8 @@ pub(crate) struct OnChain<'a> {
     pub(crate) patched: Option<Project>,
     pub(crate) address: &'a str,
     pub(crate) options: HealOptions,
+    /// Where to get the compiler settings that the live code was built with.
+    pub(crate) explorer: Option<ExplorerName>,
     pub(crate) json: bool,
 }
 
@@ -38,20 +40,27 @@ pub(crate) fn heal_on_chain(job: OnChain<'_>, settings: &Settings) -> anyhow::Re
 }
 
 async fn run(job: OnChain<'_>, settings: &Settings) -> anyhow::Result<(Exit, Option<HealReport>)> {
-    let OnChain { project, patched, address, mut options, json } = job;
+    let OnChain { project, patched, address, mut options, explorer, json } = job;
     let address = parse_address("--address", address)?;
     options.patched_sources = patched.map(|patched| changed_files(&project, &patched));
     let data_dir = setup::data_dir(settings)?;
     let chain = Chain::connect(onchain::connection(settings, &data_dir)?).await?;
 
     // A store of its own, so that it neither waits for a server nor resumes another contract's pipeline.
-    let folder = data_dir.join("heals").join(format!("{}-{address:x}", chain.network().fingerprint));
+    let folder = data_dir.join("heals").join(format!("{}-{address:x}", chain.network().identity));
     let server: ServerSettings = settings.section("server")?;
     let engine = server.engine(Store::open(&folder)?, Trust::Own, options.clone())?;
     let title = options.verify.contract.clone().unwrap_or_else(|| address.to_string());
     let submission = Submission { title, code: Code::Project(Box::new(project)), address: Some(address), options };
     let earlier = engine.store.unfinished()?.pop();
-    let engine = Engine::start(EngineOptions { chain: Some(chain), mine_every: Some(MINE_EVERY), ..engine })?;
+    let engine = Engine::start(EngineOptions { chain: Some(chain.clone()), mine_every: Some(MINE_EVERY), ..engine })?;
+    let submit = async |mut submission: Submission| {
+        if let (Some(explorer), Code::Project(project)) = (explorer, &mut submission.code) {
+            let verified = explorer.fetch(&chain, &chain.inspect(address).await?, settings).await?;
+            (project.settings, project.nested) = (verified.compiler_settings()?, BTreeMap::new());
+        }
+        anyhow::Ok(engine.submit(submission, &Submitter { name: "salve heal", idempotency_key: None })?)
+    };
 
     let id = match earlier.map(|summary| summary.pipeline_id) {
         Some(id) if engine.store().came_from(&id, &submission)? => id,
@@ -60,9 +69,9 @@ async fn run(job: OnChain<'_>, settings: &Settings) -> anyhow::Result<(Exit, Opt
             if !follow(&engine, &id, false).await? {
                 bail!("stopped before the earlier heal had ended");
             }
-            submit(&engine, submission)?
+            submit(submission).await?
         }
-        _ => submit(&engine, submission)?,
+        _ => submit(submission).await?,
     };
     let ended = follow(&engine, &id, !json).await? || engine.abandon(&id, "stopped; nothing was sent").await?;
     engine.stop().await;
@@ -74,12 +83,8 @@ async fn run(job: OnChain<'_>, settings: &Settings) -> anyhow::Result<(Exit, Opt
 
 fn changed_files(old: &Project, new: &Project) -> BTreeMap<String, String> {
     let changed = new.files.iter().filter(|(path, file)| old.text(path) != Some(&file.text));
-    let own = changed.filter(|(path, file)| file.role != salve_solidity::project::Role::Dependency || old.files.contains_key(*path));
+    let own = changed.filter(|(path, file)| file.role != Role::Dependency || old.files.contains_key(*path));
     own.map(|(path, file)| (path.clone(), file.text.to_string())).collect()
-}
-
-fn submit(engine: &Engine, submission: Submission) -> anyhow::Result<String> {
-    Ok(engine.submit(submission, &Submitter { name: "salve heal", idempotency_key: None })?)
 }
 
 /// Narrates the pipeline to its end. False if a signal came first.
