@@ -13,7 +13,7 @@ use salve_solidity::project::Project;
 
 use self::options::{ProofArgs, ReportArgs, Shown};
 pub(crate) use self::{options::heal_options, render::heal_text};
-use crate::{exit::Exit, output, settings::Settings};
+use crate::{exit::Exit, onchain::ExplorerName, output, service::{OnChain, heal_on_chain}, settings::Settings};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -36,6 +36,12 @@ pub(crate) struct Heal {
     /// Exit with 1 if there is anything to patch
     #[arg(long, group = "action")]
     check: bool,
+    /// Go on to upgrade this proxy on the chain of RPC_URL, and watch it
+    #[arg(long, value_name = "PROXY", group = "action")]
+    address: Option<String>,
+    /// Take the compiler settings from the live code's verified source
+    #[arg(long, value_enum, requires = "address")]
+    explorer: Option<ExplorerName>,
     /// Prove this file or directory as the patch, instead of making one
     #[arg(long, value_name = "NEW")]
     patch: Option<PathBuf>,
@@ -79,6 +85,15 @@ fn heal(args: &Heal, settings: &Settings) -> anyhow::Result<Exit> {
     options.tvl_estimate = args.tvl.map(|dollars| dollars as f64);
     let project = Project::open(&args.path)?;
     let patched = args.patch.as_ref().map(|new| files::patched(&project, &args.path, new)).transpose()?;
+    if let Some(address) = &args.address {
+        let json = args.report.format == Shown::Json;
+        let job = OnChain { project, patched, address, options, explorer: args.explorer, json };
+        let (exit, report) = heal_on_chain(job, settings)?;
+        if let Some(report) = report {
+            args.report.save(&Evidence::of_heal(&report), &report.findings)?;
+        }
+        return Ok(exit);
+    }
 
     let report = match &patched {
         Some(patched) => salve_heal::submit(&project, patched, &options, &output::progress())?,
