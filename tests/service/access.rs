@@ -46,7 +46,10 @@ fn every_documented_route_but_health_needs_a_token_of_its_scope() {
     let metrics = server.request(Method::GET, "/metrics").bearer_auth(reader).send().unwrap().text().unwrap();
     assert!(metrics.contains("salve_http_requests_total{route=\"/heal\",status=\"401\"} 2"), "{metrics}");
     let log = server.process.output();
-    assert!(log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()) && !log.contains("test-token"), "{log}");
+    assert!(
+        log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()) && !log.contains("test-token"),
+        "{log}"
+    );
 }
 
 #[test]

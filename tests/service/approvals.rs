@@ -23,7 +23,8 @@ fn fork_of(origin: &Node) -> (Anvil, Node) {
 }
 
 fn signature(server: &Server, id: &str, action: &str, key: &str) -> Value {
-    let asked: Approval = serde_json::from_value(server.get(&format!("/pipeline/{id}/approval?action={action}")).1).unwrap();
+    let asked: Approval =
+        serde_json::from_value(server.get(&format!("/pipeline/{id}/approval?action={action}")).1).unwrap();
     Key::from_hex(key).unwrap().sign(&asked).into()
 }
 
@@ -56,7 +57,11 @@ fn nothing_is_sent_until_two_approvers_have_signed_this_very_upgrade() {
         json!("second"),
         json!("bob@example.com"),
     ] {
-        assert_eq!(server.control(&id, "approve", &json!({"approver_1": first, "approver_2": second})).0, 403, "{second}");
+        assert_eq!(
+            server.control(&id, "approve", &json!({"approver_1": first, "approver_2": second})).0,
+            403,
+            "{second}"
+        );
     }
     for _ in 0..2 {
         assert_eq!(server.control(&id, "approve", &json!({"approver_1": first})).0, 202);
@@ -79,7 +84,8 @@ fn nothing_is_sent_until_two_approvers_have_signed_this_very_upgrade() {
 #[test]
 fn heal_on_the_command_line_waits_for_approvers_too() {
     let origin_scratch = Scratch::new();
-    let scratch = Scratch::with(&[("salve.toml", SETTINGS), ("VulnerableVault.sol", VAULT), ("new/Fixed.sol", &fixed_vault())]);
+    let scratch =
+        Scratch::with(&[("salve.toml", SETTINGS), ("VulnerableVault.sol", VAULT), ("new/Fixed.sol", &fixed_vault())]);
     let (_origin_server, origin) = Server::dev(&origin_scratch);
     let (_anvil, node) = fork_of(&origin);
     let (sent, old) = (node.sent(), node.implementation());

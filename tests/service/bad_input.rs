@@ -44,7 +44,8 @@ fn bad_sources_and_addresses_fail_their_pipeline_and_send_nothing() {
     assert_eq!(pipeline["report"]["status"], "healed");
 
     let mut spoiled = patch_request();
-    spoiled["patched_sources"]["VulnerableVault.sol"] = fixed_vault().replace("value: amount", "value: amount / 2").into();
+    spoiled["patched_sources"]["VulnerableVault.sol"] =
+        fixed_vault().replace("value: amount", "value: amount / 2").into();
     server.reach(&server.heal(&spoiled), "unhealed");
 
     let elsewhere = Scratch::new();

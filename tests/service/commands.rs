@@ -18,7 +18,8 @@ fn heal_with_an_address_upgrades_and_watches_and_then_refuses_the_stale_source()
     let origin_scratch = Scratch::new();
     let (_origin_server, node) = Server::dev(&origin_scratch);
     let scratch = Scratch::with(&[("VulnerableVault.sol", VAULT)]);
-    let heal = scratch.command(&["heal", "VulnerableVault.sol", "--address", PROXY, "--no-external", "--format", "json"]);
+    let heal =
+        scratch.command(&["heal", "VulnerableVault.sol", "--address", PROXY, "--no-external", "--format", "json"]);
     let heal = heal.env("RPC_URL", &node.url).env("PRIVATE_KEY", KEYS[0]);
 
     let mut killed = Process::start(&heal);

@@ -73,7 +73,9 @@ fn a_pause_holds_the_upgrade_and_never_the_watch() {
 
     assert_eq!(server.control(&first, "pause", &both()).1["status"], "paused");
     node.mine(100);
-    until("the watch to go on", || (server.pipeline(&first)["watch"]["samples"].as_array()?.len() >= 100).then_some(()));
+    until("the watch to go on", || {
+        (server.pipeline(&first)["watch"]["samples"].as_array()?.len() >= 100).then_some(())
+    });
     assert_eq!(server.pipeline(&first)["status"], "paused");
     assert_eq!(server.control(&first, "force-rollback", &both()).1["status"], "rolled_back");
 
@@ -125,17 +127,20 @@ fn the_request_that_deploy_prints_heals_a_project_with_remappings() {
         .replace("import {Own", "import {Fees} from \"fees/Fees.sol\";\nimport {Own")
         .replace("address initialOwner)", "address initialOwner, uint256 fee)")
         .replace("__Ownable_init(initialOwner);", "__Ownable_init(initialOwner);\n        Fees.check(fee);");
-    let fees = "pragma solidity ^0.8.0;\nlibrary Fees { function check(uint256 fee) internal pure { require(fee == 30); } }";
+    let fees =
+        "pragma solidity ^0.8.0;\nlibrary Fees { function check(uint256 fee) internal pure { require(fee == 30); } }";
     let scratch = Scratch::with(&[
         ("foundry.toml", "[profile.default]\nremappings = [\"fees/=lib/fees/src/\"]\noptimizer = true\n"),
         ("src/Vault.sol", &vault),
         ("lib/fees/src/Fees.sol", fees),
     ]);
-    let refused: crate::support::Ran = Server::dev_command(&scratch, &["--deploy", "src/Vault.sol"]).run().unwrap().into();
+    let refused: crate::support::Ran =
+        Server::dev_command(&scratch, &["--deploy", "src/Vault.sol"]).run().unwrap().into();
     assert!(refused.code == 2 && refused.stderr.contains("--init-args"), "{refused:?}");
 
     let owner = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266";
-    let server = Server::start_dev(&Server::dev_command(&scratch, &["--deploy", "src/Vault.sol", "--init-args", owner, "30"]));
+    let server =
+        Server::start_dev(&Server::dev_command(&scratch, &["--deploy", "src/Vault.sol", "--init-args", owner, "30"]));
     let request = serde_json::from_str(&scratch.read("data/heal-request.json")).unwrap();
     let pipeline = server.reach(&server.heal(&request), "monitoring");
 

@@ -109,7 +109,8 @@ fn a_workers_word_alone_gets_nothing_signed() {
 
     // The same five passes, on edits that also halve what is paid.
     let start = VAULT.find("value: amount").unwrap();
-    let spoiler = json!({"file": "VulnerableVault.sol", "start": start, "old": "value: amount", "new": "value: amount / 2"});
+    let spoiler =
+        json!({"file": "VulnerableVault.sol", "start": start, "old": "value: amount", "new": "value: amount / 2"});
     let clearing = "balances[msg.sender] = 0;";
     let early = json!({"file": "VulnerableVault.sol", "start": VAULT.find("(bool paid,)").unwrap(), "old": "", "new": clearing});
     report["candidates"][0]["edits"] = json!([early, spoiler]);
@@ -118,7 +119,10 @@ fn a_workers_word_alone_gets_nothing_signed() {
     let task: String = redis.connection.get(format!("salve:task:{}", job.id)).unwrap();
     assert!(!task.contains(&node.url) && !task.contains("ac0974bec39a17e3"));
     let reply: Value = json!({"Done": {"Ok": {"report": report, "evidence": "", "contract": null, "release": null}}});
-    redis.connection.xadd::<_, _, _, _, ()>(job.reply_to, "*", &[("job", job.id), ("reply", reply.to_string())]).unwrap();
+    redis
+        .connection
+        .xadd::<_, _, _, _, ()>(job.reply_to, "*", &[("job", job.id), ("reply", reply.to_string())])
+        .unwrap();
 
     let pipeline = server.reach(&id, "unhealed");
     assert_eq!(pipeline["report"]["candidates"][0]["gates"][4]["status"], "fail");

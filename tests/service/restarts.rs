@@ -31,7 +31,8 @@ fn relay(node: &Node, faults: &Arc<Mutex<Faults>>) -> String {
                 return Err(StatusCode::BAD_GATEWAY);
             }
             let strikes = faults.away_at_sends && call["method"] == "eth_sendRawTransaction";
-            let count = strikes.then(|| *faults.sightings.entry(call["params"].to_string()).and_modify(|n| *n += 1).or_insert(1));
+            let count = strikes
+                .then(|| *faults.sightings.entry(call["params"].to_string()).and_modify(|n| *n += 1).or_insert(1));
             count.filter(|count| *count <= 2)
         };
         let mut reply = Value::Null;
@@ -48,7 +49,8 @@ fn own_node(scratch: &Scratch, url: &str) -> Program {
 }
 
 fn assert_every_block_was_watched(pipeline: &Value) {
-    let blocks: Vec<u64> = pipeline["watch"]["samples"].as_array().unwrap().iter().map(|it| it["block"].as_u64().unwrap()).collect();
+    let blocks: Vec<u64> =
+        pipeline["watch"]["samples"].as_array().unwrap().iter().map(|it| it["block"].as_u64().unwrap()).collect();
     let upgrade = pipeline["upgrade"]["block"].as_u64().unwrap();
     assert!(blocks[0] <= upgrade + 1 && blocks.last() >= Some(&(upgrade + 100)), "{upgrade}: {blocks:?}");
     assert!(blocks.windows(2).all(|pair| pair[1] == pair[0] + 1), "{blocks:?}");

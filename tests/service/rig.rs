@@ -242,7 +242,8 @@ impl Node {
     /// Whether a saver's deposit of one ether goes through.
     pub(super) fn deposit(&self) -> bool {
         let saver = self.rpc("eth_accounts", json!([]))[9].take();
-        let call = json!({"from": saver, "to": PROXY, "data": "0xd0e30db0", "value": "0xde0b6b3a7640000", "gas": "0x80000"});
+        let call =
+            json!({"from": saver, "to": PROXY, "data": "0xd0e30db0", "value": "0xde0b6b3a7640000", "gas": "0x80000"});
         self.rpc("eth_sendTransactionSync", json!([call]))["status"] == "0x1"
     }
 

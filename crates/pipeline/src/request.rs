@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, Bytes};
 use salve_heal::HealOptions;
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,9 @@ pub struct HealRequest {
     pub sources: Option<BTreeMap<String, String>>,
     /// A person's patch, as path → new text. It is the only candidate.
     pub patched_sources: Option<BTreeMap<String, String>>,
+    /// The calldata of that patch's migration, in hex, if it takes arguments.
+    #[schema(value_type = Option<String>, pattern = "^0x([0-9a-fA-F]{2})+$")]
+    pub migration: Option<Bytes>,
     /// The deployed contract, as `Name` or `file:Name`.
     pub contract: Option<String>,
     /// A solc version, such as `0.8.28`.
@@ -60,7 +63,15 @@ impl Submission {
             Code::Project(project) => json!(project.files),
             sources => json!(sources),
         };
-        let chosen = json!([code, self.address, tvl_estimate, patched_sources, verify.contract, verify.allow_change]);
+        let chosen = json!([
+            code,
+            self.address,
+            tvl_estimate,
+            patched_sources,
+            verify.contract,
+            verify.allow_change,
+            verify.migration
+        ]);
         blake3::hash(chosen.to_string().as_bytes()).to_string()
     }
 }
@@ -98,6 +109,7 @@ impl HealRequest {
         let title = self.contract.clone().unwrap_or_else(guessed);
         options.verify.contract = self.contract;
         options.verify.allow_change = allow_change;
+        options.verify.migration = self.migration;
         options.tvl_estimate = self.tvl_estimate;
         options.patched_sources = self.patched_sources;
         Ok(Submission { title, code: Code::Sources { sources, compiler, openzeppelin }, address, options })

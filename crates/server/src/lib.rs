@@ -31,7 +31,12 @@ pub(crate) struct App {
 }
 
 /// Answers requests until `stopping` is cancelled.
-pub async fn serve(listener: TcpListener, engine: Engine, access: Access, stopping: CancellationToken) -> io::Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    engine: Engine,
+    access: Access,
+    stopping: CancellationToken,
+) -> io::Result<()> {
     let app = App { engine, access: Arc::new(access), metrics: Arc::new(Metrics::new()), stopping: stopping.clone() };
     // Otherwise an event can wait 40 ms for the acknowledgement of the one before it.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));

@@ -73,7 +73,10 @@ impl Analysis {
 #[derive(Serialize, Deserialize)]
 enum Told {
     /// `models` names the review and the code model, if the parent has them.
-    Run { task: Box<Task>, models: Option<[String; 2]> },
+    Run {
+        task: Box<Task>,
+        models: Option<[String; 2]>,
+    },
     Answer(Result<serde_json::Value, String>),
 }
 

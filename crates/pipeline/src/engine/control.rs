@@ -105,7 +105,12 @@ impl Engine {
             }
         })?;
         let signers = approval.signed_by.join(" and ");
-        self.store().audit(actor, &command.to_string(), Some(id), &format!("{} signed by {signers}", approval.digest))?;
+        self.store().audit(
+            actor,
+            &command.to_string(),
+            Some(id),
+            &format!("{} signed by {signers}", approval.digest),
+        )?;
 
         let mut done = approval.is_complete();
         match order {
@@ -117,7 +122,8 @@ impl Engine {
                 let event = Event::new(Stage::Recover, Phase::Started, format!("{signers} order a {command}"));
                 self.commit(id, |change| change.put(ORDER, &pending).and_then(|()| change.event(event)))?;
                 drop(turn);
-                done = timeout(PATIENCE, self.follow_order(id)).await.map_or(Ok(false), |it| it.unwrap_or(Ok(false)))?;
+                done =
+                    timeout(PATIENCE, self.follow_order(id)).await.map_or(Ok(false), |it| it.unwrap_or(Ok(false)))?;
             }
         }
 
@@ -142,7 +148,12 @@ impl Engine {
     }
 
     /// What `command` would have signed, if the pipeline's state allows it.
-    async fn subject(&self, id: &str, command: Command, to: Option<Address>) -> Result<(&Chain, Subject, Option<Order>)> {
+    async fn subject(
+        &self,
+        id: &str,
+        command: Command,
+        to: Option<Address>,
+    ) -> Result<(&Chain, Subject, Option<Order>)> {
         let summary = self.summary(id)?;
         if to.is_some() && command != Command::Unfreeze {
             return Err(PipelineError::BadRequest("only an unfreeze takes `implementation`".into()));
@@ -150,7 +161,8 @@ impl Engine {
         let chain = self.chain_of(id)?;
         let status = summary.status;
         let upgraded = self.store().get(id, UPGRADED)?.is_some();
-        let control = |action| Ok((chain, Subject::control(id, action, summary.contract_address.unwrap_or_default()), None));
+        let control =
+            |action| Ok((chain, Subject::control(id, action, summary.contract_address.unwrap_or_default()), None));
         let kind = match command {
             Command::Rollback => RecoveryKind::Rollback,
             Command::Freeze => RecoveryKind::Freeze,
@@ -243,9 +255,10 @@ fn gaps(report: &HealReport) -> Vec<String> {
     let Some(candidate) = report.chosen_candidate() else { return Vec::new() };
     let not_run = candidate.gates.iter().filter(|gate| gate.status != GateStatus::Pass);
     let not_run = not_run.map(|gate| format!("gate {} ({}) did not run: {}", gate.gate, gate.name, gate.detail));
-    let unchecked = candidate.gates.iter().flat_map(|gate| {
-        gate.not_checked.iter().map(|what| format!("gate {} did not check: {what}", gate.gate))
-    });
+    let unchecked = candidate
+        .gates
+        .iter()
+        .flat_map(|gate| gate.not_checked.iter().map(|what| format!("gate {} did not check: {what}", gate.gate)));
     let left = report.findings.iter().enumerate();
     let left = left.filter(|(index, finding)| finding.severity.is_serious() && !candidate.closes.contains(index));
     not_run.chain(left.map(|(_, finding)| format!("the patch leaves {}", name(finding)))).chain(unchecked).collect()

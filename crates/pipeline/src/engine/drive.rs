@@ -201,7 +201,9 @@ impl Engine {
         let (stage, phase, reason) = match report.status {
             HealStatus::Clean => (Stage::Detect, Phase::Finished, "nothing serious was found"),
             HealStatus::Healed => (Stage::Verify, Phase::Finished, "the patch is proven; no address was given"),
-            HealStatus::Partial => (Stage::Verify, Phase::Finished, "the patch is proven, and serious findings are left"),
+            HealStatus::Partial => {
+                (Stage::Verify, Phase::Finished, "the patch is proven, and serious findings are left")
+            }
             HealStatus::Unproven => (Stage::Verify, Phase::Finished, "no gate failed, but the patch is not proven"),
             HealStatus::Unhealed => (Stage::Verify, Phase::Failed, "no patch passed the gates"),
         };
@@ -251,7 +253,8 @@ impl Engine {
                         let message = "the upgrade is prepared, and waits for the proxy's authority to run it";
                         self.commit(id, |change| {
                             change.put(HANDOVER, &handover)?;
-                            change.advance(Status::AwaitingApproval, Event::new(Stage::Upgrade, Phase::Progress, message))
+                            change
+                                .advance(Status::AwaitingApproval, Event::new(Stage::Upgrade, Phase::Progress, message))
                         })?;
                     }
                     drop(turn);

@@ -207,7 +207,11 @@ impl Engine {
         self.store().get(id, part)?.ok_or(PipelineError::NotFound)
     }
 
-    fn commit(&self, id: &str, work: impl FnOnce(&mut Change<'_>) -> std::result::Result<(), StoreError>) -> Result<()> {
+    fn commit(
+        &self,
+        id: &str,
+        work: impl FnOnce(&mut Change<'_>) -> std::result::Result<(), StoreError>,
+    ) -> Result<()> {
         Ok(self.store().change(id, Durability::Synced, work)?)
     }
 

@@ -25,7 +25,13 @@ pub(crate) struct PendingOrder {
 
 impl Engine {
     /// What the approvers are asked to sign. `to` is an unfreeze's named implementation.
-    pub(super) async fn order(&self, id: &str, chain: &Chain, kind: RecoveryKind, to: Option<Address>) -> Result<Order> {
+    pub(super) async fn order(
+        &self,
+        id: &str,
+        chain: &Chain,
+        kind: RecoveryKind,
+        to: Option<Address>,
+    ) -> Result<Order> {
         let summary = self.summary(id)?;
         let proxy = summary.contract_address.ok_or_else(|| conflict("this pipeline has no contract address"))?;
         let recoveries = self.store().get(id, RECOVERIES)?.unwrap_or_default();

@@ -75,7 +75,11 @@ impl Engine {
                         // If it is this pipeline's own order that has landed, the order tells of it.
                         let _ = self.attempt_order(id).await;
                         let implementation = chain.inspect(plan.upgrade.proxy.address).await?.implementation;
-                        Recovered { implementation, paused: implementation == upgraded.implementation, transaction: None }
+                        Recovered {
+                            implementation,
+                            paused: implementation == upgraded.implementation,
+                            transaction: None,
+                        }
                     }
                 };
                 let _turn = self.turn(id).await;
@@ -122,7 +126,9 @@ impl Engine {
         let Some(candidate) = report.chosen_candidate() else { return Ok(()) };
         let closed = candidate.closes.iter().filter_map(|index| report.findings.get(*index));
         let Some(class) = closed.max_by_key(|finding| finding.severity).map(|worst| worst.class) else { return Ok(()) };
-        match block_in_place(|| self.kb().record(&Lesson { outcome, candidate, class }).and_then(|()| self.kb().rewards())) {
+        match block_in_place(|| {
+            self.kb().record(&Lesson { outcome, candidate, class }).and_then(|()| self.kb().rewards())
+        }) {
             Ok(mut rewards) => {
                 rewards.retain(|strategy, _| candidate.strategies.contains(strategy));
                 self.commit(id, |change| change.put(REWARDS, &rewards))

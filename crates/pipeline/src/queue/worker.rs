@@ -95,7 +95,8 @@ impl Worker {
             let page: StreamAutoClaimReply =
                 redis.xautoclaim_options(JOBS, GROUP, &self.name, silence, &cursor, one).await?;
             if let Some(entry) = page.claimed.into_iter().next() {
-                let pending: StreamPendingCountReply = redis.xpending_count(JOBS, GROUP, &entry.id, &entry.id, 1).await?;
+                let pending: StreamPendingCountReply =
+                    redis.xpending_count(JOBS, GROUP, &entry.id, &entry.id, 1).await?;
                 return Ok(Some(job(entry, pending.ids.first().map_or(1, |pending| pending.times_delivered))));
             }
             if page.next_stream_id == "0-0" {

@@ -139,7 +139,8 @@ fn follow_stage(stages: &mut Vec<StageState>, RecordedEvent { at, event, .. }: R
     let Event { stage, phase, message, .. } = event;
     let place = stages.binary_search_by_key(&stage, |state| state.stage).unwrap_or_else(|place| {
         let (started_at, updated_at) = (at.clone(), String::new());
-        stages.insert(place, StageState { stage, phase: Phase::Started, message: String::new(), started_at, updated_at });
+        stages
+            .insert(place, StageState { stage, phase: Phase::Started, message: String::new(), started_at, updated_at });
         place
     });
     let state = &mut stages[place];

@@ -8,7 +8,11 @@ use salve_heal::HealOptions;
 use serde::de::DeserializeOwned;
 
 use super::{Store, StoreError};
-use crate::{Recovery, StageState, analysis::{Analysis, Code}, engine::PendingOrder};
+use crate::{
+    Recovery, StageState,
+    analysis::{Analysis, Code},
+    engine::PendingOrder,
+};
 
 pub(crate) struct Part<T> {
     pub(super) name: &'static str,

@@ -31,7 +31,9 @@ impl Store {
         self.write(Durability::Synced, |transaction| {
             let query = "SELECT id, request_hash FROM pipelines WHERE submitted_by = ? AND idempotency_key = ?";
             let key = (submitter.name, submitter.idempotency_key);
-            if let Some((id, earlier)) = transaction.query_row(query, key, |row| <(_, String)>::try_from(row)).optional()? {
+            if let Some((id, earlier)) =
+                transaction.query_row(query, key, |row| <(_, String)>::try_from(row)).optional()?
+            {
                 return Ok(if earlier == hash { Admission::Repeated(id) } else { Admission::KeyReused });
             }
             let query = "SELECT count(*) FROM pipelines WHERE NOT finished";

@@ -7,7 +7,10 @@ mod previous;
 mod report;
 mod watch;
 
-pub(crate) use self::connect::{JOURNAL, config, connection};
+pub(crate) use self::{
+    connect::{JOURNAL, config, connection},
+    previous::ExplorerName,
+};
 use crate::{exit::Exit, settings::Settings};
 
 #[derive(clap::Subcommand)]

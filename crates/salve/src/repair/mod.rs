@@ -13,7 +13,13 @@ use salve_solidity::project::Project;
 
 use self::options::{ProofArgs, ReportArgs, Shown};
 pub(crate) use self::{options::heal_options, render::heal_text};
-use crate::{exit::Exit, onchain::ExplorerName, output, service::{OnChain, heal_on_chain}, settings::Settings};
+use crate::{
+    exit::Exit,
+    onchain::ExplorerName,
+    output,
+    service::{OnChain, heal_on_chain},
+    settings::Settings,
+};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

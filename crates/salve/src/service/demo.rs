@@ -109,7 +109,8 @@ impl Scene {
 
     /// Stakes one ether, and says whether more than that came back.
     async fn drain(&self, account: usize) -> anyhow::Result<bool> {
-        let thief = serde_json::from_value(self.send(account, None, &self.drain_code, 0).await?["contractAddress"].take())?;
+        let thief =
+            serde_json::from_value(self.send(account, None, &self.drain_code, 0).await?["contractAddress"].take())?;
         let held = self.balance(self.vault).await?;
         let run = [&keccak256("run(address)")[..4], &self.vault.into_word()[..]].concat();
         self.send(account, Some(thief), &run, 1).await?;
@@ -117,7 +118,8 @@ impl Scene {
         let (taken, left) = (self.balance(thief).await?, self.balance(self.vault).await?);
         let stole = taken > U256::from(ETHER);
         let style = if stole { BAD } else { GOOD };
-        let [taken, held, left] = [taken, held, left].map(|wei| format_ether(wei).trim_end_matches('0').trim_end_matches('.').to_owned());
+        let [taken, held, left] =
+            [taken, held, left].map(|wei| format_ether(wei).trim_end_matches('0').trim_end_matches('.').to_owned());
         output::text(&format!(
             "A contract deposits 1 ETH, and re-enters withdraw(). It leaves with {style}{taken} ETH{style:#}; the vault \
              goes from {held} ETH to {left}.\n"

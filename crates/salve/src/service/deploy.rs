@@ -105,7 +105,9 @@ impl Deployable {
 
         let wanted = self.args.init.as_deref().unwrap_or("initialize");
         let initialization = match abi.functions().find(|it| it.name == wanted || it.signature() == wanted) {
-            Some(init) => [&init.selector()[..], &encode("--init-args", &init.inputs, &self.args.init_args, owner)?].concat(),
+            Some(init) => {
+                [&init.selector()[..], &encode("--init-args", &init.inputs, &self.args.init_args, owner)?].concat()
+            }
             None if self.args.init.is_none() && self.args.init_args.is_empty() => Vec::new(),
             None => bail!("{} has no function `{wanted}`; name its initializer with --init", self.name()),
         };

@@ -81,7 +81,8 @@ pub(super) async fn run(args: Args, settings: &Settings) -> anyhow::Result<Exit>
         let file = data_dir.join("heal-request.json");
         write_atomically(&file, serde_json::to_string_pretty(&request)?)
             .with_context(|| format!("cannot write {}", file.display()))?;
-        let (proxy, quoted) = (request.contract_address.unwrap_or_default(), file.to_string_lossy().replace('\'', r"'\''"));
+        let (proxy, quoted) =
+            (request.contract_address.unwrap_or_default(), file.to_string_lossy().replace('\'', r"'\''"));
         writeln!(banner, "proxy              {proxy} ({})\n\nHeal it:", contract.name())?;
         writeln!(banner, "  curl {api}/heal -H 'Content-Type: application/json' -d '@{quoted}'")?;
     }

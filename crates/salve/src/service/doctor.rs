@@ -92,7 +92,8 @@ impl Report {
     async fn services(&mut self, settings: &Settings) {
         let heal = repair::heal_options(settings, None, Kb::default());
         let models = heal.as_ref().ok().and_then(|heal| heal.models.clone());
-        let read = heal.and_then(|_| settings.section::<ServerSettings>("server")).and_then(|_| onchain::config(settings));
+        let read =
+            heal.and_then(|_| settings.section::<ServerSettings>("server")).and_then(|_| onchain::config(settings));
         self.add("salve.toml", "the defaults hold", read.map(|_| settings.file().map(|file| file.display())));
         self.add("data", "", setup::data_dir(settings).map(|folder| Some(folder.display().to_string())));
         self.add("knowledge", "", knowledge(settings).map(Some));

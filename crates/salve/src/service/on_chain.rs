@@ -18,7 +18,13 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::setup::{self, Narrator, ServerSettings};
-use crate::{exit::Exit, onchain::{self, ExplorerName}, output, repair::heal_text, settings::Settings};
+use crate::{
+    exit::Exit,
+    onchain::{self, ExplorerName},
+    output,
+    repair::heal_text,
+    settings::Settings,
+};
 
 /// On a local chain, so that the watch takes seconds.
 const MINE_EVERY: Duration = Duration::from_millis(50);
@@ -93,7 +99,9 @@ async fn follow(engine: &Engine, id: &str, mut show_patch: bool) -> anyhow::Resu
     let mut narrator = Narrator::new(engine, id, output::progress());
     let mut invited = false;
     loop {
-        let Some(status) = stop.run_until_cancelled(narrator.next_status()).await.transpose()? else { return Ok(false) };
+        let Some(status) = stop.run_until_cancelled(narrator.next_status()).await.transpose()? else {
+            return Ok(false);
+        };
         let pipeline = engine.store().pipeline(id)?.context("the pipeline is gone")?;
         if let Some(report) = pipeline.report.as_ref().filter(|_| show_patch) {
             output::text(&heal_text(report))?;
@@ -146,7 +154,9 @@ fn conclude(pipeline: Pipeline, json: bool) -> anyhow::Result<(Exit, Option<Heal
         _ => Exit::Attention,
     };
     if !json {
-        let runs = upgrade.filter(|_| recoveries.is_empty()).map(|upgrade| format!(" The proxy runs {}.", upgrade.implementation));
+        let runs = upgrade
+            .filter(|_| recoveries.is_empty())
+            .map(|upgrade| format!(" The proxy runs {}.", upgrade.implementation));
         output::text(&format!("On the chain: {}, {}.{}\n", summary.status, summary.reason, runs.unwrap_or_default()))?;
     }
     Ok((exit, report))

@@ -125,7 +125,9 @@ pub(super) fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     // The usual backlog of 128 drops connections when many streams reconnect at once.
     match socket.bind(address).and_then(|()| socket.listen(4096)) {
-        Err(error) if error.kind() == ErrorKind::AddrInUse => Err(ExecError::PortInUse(address.port())).context("--port"),
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            Err(ExecError::PortInUse(address.port())).context("--port")
+        }
         listener => listener.with_context(|| format!("cannot listen on {address}")),
     }
 }

@@ -107,7 +107,8 @@ impl GitHubSignIn {
             ("code_verifier", verifier),
             ("redirect_uri", &format!("{}{CALLBACK}", self.origin)),
         ];
-        let exchange = client.post(self.web_url("/login/oauth/access_token")).header(header::ACCEPT, "application/json");
+        let exchange =
+            client.post(self.web_url("/login/oauth/access_token")).header(header::ACCEPT, "application/json");
         let grant: Grant = exchange.form(&form).send().await?.error_for_status()?.json().await?;
         let Some(token) = grant.access_token else { return Ok(Err(grant.error.unwrap_or_default())) };
 
@@ -115,7 +116,8 @@ impl GitHubSignIn {
             Some(_) => self.web_url("/api/v3/user"),
             None => "https://api.github.com/user".to_owned(),
         };
-        let user: User = client.get(url).bearer_auth(token.expose_secret()).send().await?.error_for_status()?.json().await?;
+        let user: User =
+            client.get(url).bearer_auth(token.expose_secret()).send().await?.error_for_status()?.json().await?;
         Ok(Ok(user.login))
     }
 }
@@ -149,7 +151,8 @@ pub(crate) async fn finish(
     let login = github.login(code, verifier).await.map_err(|error| {
         ApiError::new(StatusCode::BAD_GATEWAY, format!("GitHub did not answer ({}); try again", error.without_url()))
     })?;
-    let login = login.map_err(|why| ApiError::forbidden(format!("GitHub refused the sign-in ({why}); open {START}")))?;
+    let login =
+        login.map_err(|why| ApiError::forbidden(format!("GitHub refused the sign-in ({why}); open {START}")))?;
 
     let name = format!("github:{login}");
     let listed = github.settings.users.iter().find(|(user, _)| user.eq_ignore_ascii_case(&login));
@@ -161,7 +164,8 @@ pub(crate) async fn finish(
     let mut sessions = github.sessions.lock();
     sessions.retain(|_, (_, began)| began.elapsed() < SESSION);
     sessions.insert(sha256(&id), (Caller { name, scope }, Instant::now()));
-    let cookies = [github.set_cookie(SESSION_COOKIE, &id, SESSION), github.set_cookie(ATTEMPT_COOKIE, "", Duration::ZERO)];
+    let cookies =
+        [github.set_cookie(SESSION_COOKIE, &id, SESSION), github.set_cookie(ATTEMPT_COOKIE, "", Duration::ZERO)];
     Ok((AppendHeaders(cookies), Redirect::to("/")))
 }
 
