@@ -13,7 +13,6 @@ pub use pool::{Analysts, Limits, Trust};
 use salve_chain::source::Release;
 use salve_core::{Event, HealReport};
 use salve_heal::HealOptions;
-use salve_llm::{Prompt, Role};
 use salve_solidity::project::Project;
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -85,6 +84,5 @@ enum Told {
 enum Said {
     Event(Event),
     Install { packages: Vec<String>, version: String },
-    Ask { role: Role, prompt: Prompt },
     Done(Result<Box<Analysis>, String>),
 }
