@@ -176,7 +176,11 @@ fn portable_sources(project: &Project, file: &str) -> BTreeMap<String, String> {
                 let mut parts: Vec<&str> = name.split('/').collect();
                 parts.pop();
                 for part in written.split('/').filter(|part| !matches!(*part, "" | ".")) {
-                    if part == ".." { drop(parts.pop()) } else { parts.push(part) }
+                    if part == ".." {
+                        parts.pop();
+                    } else {
+                        parts.push(part);
+                    }
                 }
                 pending.push((parts.join("/"), target));
             } else if project.files[target].role != Role::Dependency {
