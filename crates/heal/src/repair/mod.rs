@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, thread};
 use itertools::Itertools;
 use salve_core::{Candidate, Event, Events, HealReport, Phase, Route, Skipped, Stage, Verdict};
 use salve_kb::{Kb, KbError, Lesson, Outcome};
-use salve_rules::fix::Proposals;
+use salve_rules::fix::{Proposals, propose};
 use salve_solidity::{
     compile::{self, compiler_for},
     project::Project,
@@ -85,7 +85,7 @@ struct Plan {
 
 impl Plan {
     fn new(project: &Project, scan: &Scan, rewards: &BTreeMap<String, f64>) -> Self {
-        let proposals = Proposals::default();
+        let proposals = propose(project, &scan.model, &scan.detections);
         let mut has_fix = vec![false; scan.report.findings.len()];
         let mut serious = Vec::new();
         for (index, finding) in scan.report.findings.iter().enumerate().take(scan.detections.len()) {

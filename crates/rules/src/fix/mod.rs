@@ -1,8 +1,30 @@
 //! How each class is fixed.
+//!
+//! A strategy looks at one detection and drafts changes to the user's text, or declines. [`propose`] gathers the drafts
+//! of every strategy, and [`Proposals`] merges one for each detection into a patch. Nothing here judges a patch: the
+//! gates do.
 
-use std::collections::BTreeMap;
+mod case;
+mod change;
+mod draft;
+mod effects;
+mod merge;
+mod reasons;
+mod refusal;
+mod state;
+mod strategies;
+mod syntax;
+mod transplant;
 
-use salve_core::{Edit, Unfixed};
+use salve_core::Edit;
+use salve_solidity::{model::Model, project::Project};
+
+pub use self::merge::Proposals;
+use self::{
+    case::{Case, Names},
+    merge::Choices,
+};
+use crate::detect::Detection;
 
 /// One way to close all the findings that can be closed together.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,7 +37,7 @@ pub struct Patch {
     pub closes: Vec<usize>,
     /// Hex calldata that the upgrade transaction must carry.
     pub migration: Option<String>,
-    /// Functions whose honest amounts or timing it has to change.
+    /// Functions whose honest amounts or timing it has to change, or that it adds.
     pub changes: Vec<HonestChange>,
 }
 
@@ -26,23 +48,20 @@ pub struct HonestChange {
     pub what: String,
 }
 
-/// Every fix that fits each detection.
-#[derive(Clone, Debug, Default)]
-pub struct Proposals {}
+/// Every fix that fits each of `detections`, which must come from `model`.
+pub fn propose(project: &Project, model: &Model, detections: &[Detection]) -> Proposals {
+    let names = Names::default();
+    let choices = detections.iter().map(|detection| {
+        let case = Case { project, model, detection, all: detections, names: &names };
+        let fixes = strategies::all()
+            .filter_map(|strategy| Some((strategy.build)(&case)?.finish(strategy.id)))
+            .filter(|fix| fix.changes.iter().all(|change| case.may_edit(change.span.file)));
+        Choices { fixes: fixes.collect(), otherwise: reasons::no_sound_fix(&case) }
+    });
+    Proposals::new(model, choices.collect())
+}
 
-impl Proposals {
-    /// Distinct patches, best first. `rewards` is by strategy id, and one that is absent has 0.
-    pub fn patches(&self, _rewards: &BTreeMap<String, f64>) -> Vec<Patch> {
-        Vec::new()
-    }
-
-    /// As [`Self::patches`], for some of the detections only.
-    pub fn patches_for(&self, _detections: &[usize], _rewards: &BTreeMap<String, f64>) -> Vec<Patch> {
-        Vec::new()
-    }
-
-    /// The detections with no sound fix: why, and what a person must decide.
-    pub fn unfixed(&self) -> Vec<Unfixed> {
-        Vec::new()
-    }
+/// The id of every strategy, in the order in which they are preferred while none has a record.
+pub fn strategy_ids() -> impl Iterator<Item = &'static str> {
+    strategies::all().map(|strategy| strategy.id)
 }

@@ -1,0 +1,174 @@
+//! Votes that can be borrowed, and delays that are not waited for.
+
+use itertools::Itertools;
+use salve_core::Class;
+use salve_solidity::model::{BinaryOp, Callee, Env, Expr, ExprKind, Function, Type, VariableId, VariableKind};
+
+use crate::{
+    detect::Facts,
+    fix::{
+        case::Case,
+        change::code,
+        draft::Draft,
+        effects::in_storage,
+        refusal::{Complaint, Condition},
+        syntax::{self, Find},
+        transplant::Transplant,
+    },
+};
+
+const TOO_EARLY: Complaint = Complaint {
+    message: "delay not over",
+    error: "TooEarly",
+    akin: &["early", "notready", "timelock", "delay", "notdue"],
+};
+
+/// Weighs a vote at the point in the past that the contract records for it.
+pub(super) fn snapshot<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    case.is(Class::FlashVote).then_some(())?;
+    let (model, function, live) = (case.model, case.function(), case.expr()?);
+    let call = live.as_call()?;
+    let (receiver, voter) = (call.callee.receiver()?, call.args.first()?);
+    let Type::Contract(token) = receiver.ty else { return None };
+    let looks_back = |it: &Function| {
+        let types = |ids: &[VariableId]| ids.iter().map(|&id| model[id].ty.clone()).collect_vec();
+        it.is_read_only()
+            && matches!(types(&it.parameters)[..], [Type::Address, Type::Uint(_)])
+            && matches!(types(&it.returns)[..], [Type::Uint(_)])
+    };
+    let used = case.own_functions().filter(|it| it.id != function.id).find_map(|sibling| {
+        sibling.find(|expr| match &expr.as_call()?.callee {
+            Callee::External { receiver: theirs, function }
+                if theirs.ty == receiver.ty && looks_back(&model[*function]) =>
+            {
+                Some((sibling, &model[*function], expr.as_call()?.args.get(1)?))
+            }
+            _ => None,
+        })
+    });
+    let method = used
+        .map(|(_, method, _)| method)
+        .or_else(|| model.members(token).into_iter().filter(|it| looks_back(it)).exactly_one().ok())?;
+    let as_sibling = used.filter(|(sibling, _, when)| syntax::resolved(sibling, when).has(in_storage));
+    let when = as_sibling
+        .and_then(|(sibling, _, when)| Transplant::new(case, sibling, function).carry(when.span))
+        .or_else(|| recorded_point(case))
+        .or_else(|| used.and_then(|(sibling, _, when)| Transplant::new(case, sibling, function).carry(when.span)))?;
+    let mut draft = case.draft(format!("weigh votes in {} at {when}", function.name));
+    draft.replace(live.span, code![receiver.span, format!(".{}(", method.name), voter.span, format!(", {when})")]);
+    Some(draft)
+}
+
+/// The field in which the contract stores a block at or before the start of a proposal, as this function can name it.
+fn recorded_point(case: &Case<'_>) -> Option<String> {
+    let is_block = |expr: &Expr| {
+        syntax::is_env(expr, Env::BlockNumber)
+            || expr.as_call().is_some_and(|call| ["clock", "snapshot"].contains(&case.text(call.name)))
+    };
+    let is_past = |value: &Expr| match &value.unconverted().kind {
+        ExprKind::Binary { op: BinaryOp::Sub, left, .. } => is_block(left),
+        _ => is_block(value.unconverted()),
+    };
+    let stored = case.own_functions().flat_map(|function| {
+        let values = function.exprs().into_iter().flat_map(|expr| stored_values(case, expr));
+        values.filter(move |(_, value)| is_past(syntax::resolved(function, value)))
+    });
+    let field = stored.map(|(field, _)| field).unique().exactly_one().ok()?;
+    place_of(case, case.function(), field)
+}
+
+/// The variables and fields that an assignment or a struct's constructor gives values to.
+fn stored_values<'a>(case: &Case<'a>, expr: &'a Expr) -> Vec<(VariableId, &'a Expr)> {
+    match (syntax::assignment(expr), expr.as_call()) {
+        (Some((target, value)), _) => {
+            syntax::container(target).filter(|_| in_storage(target)).map(|id| (id, value)).into_iter().collect()
+        }
+        (_, Some(call)) => match call.callee {
+            Callee::Struct(id) => case.model[id].fields.iter().copied().zip(&call.args).collect(),
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
+    }
+}
+
+/// How a function names a variable, an entry or a field of the record that it works on.
+fn place_of<'a>(case: &Case<'a>, function: &'a Function, id: VariableId) -> Option<String> {
+    let variable = &case.model[id];
+    let mentioned =
+        function.find(|expr| (syntax::container(expr) == Some(id) && !expr.ty.is_reference()).then_some(expr));
+    match (variable.kind, &variable.ty, mentioned) {
+        (VariableKind::Field(record), ..) => {
+            let records =
+                function.exprs().into_iter().filter(|it| it.ty == Type::Struct(record) && it.as_call().is_none());
+            let record = records.min_by_key(|it| (it.as_variable().is_none(), it.span))?;
+            Some(format!("{}.{}", case.quote(record.span), variable.name))
+        }
+        (.., Some(place)) => Some(case.quote(place.span)),
+        (_, Type::Mapping(key, _), None) => {
+            let keys = function.exprs().into_iter().filter_map(|expr| match &expr.kind {
+                ExprKind::Index { index, .. } if index.ty == **key && in_storage(expr) => Some(case.quote(index.span)),
+                _ => None,
+            });
+            Some(format!("{}[{}]", variable.name, keys.unique().exactly_one().ok()?))
+        }
+        _ => Some(variable.name.clone()),
+    }
+}
+
+/// Waits for the time that the queue stores.
+pub(super) fn wait<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let &Facts::Timelock { ready_at: Some(ready_at), delay, stamp, .. } = case.facts() else { return None };
+    let entry = case.entry();
+    let mut draft = case.draft(format!("make {} wait for {}", entry.name, case.model[ready_at].name));
+    let is_now = |expr: &Expr| syntax::is_env(expr, Env::Timestamp);
+    let own = || case.reach(entry).filter(|it| case.may_edit(it.span.file));
+
+    let reversed = own().find_map(|function| {
+        let mut demands = syntax::checks(function).flat_map(|check| check.demands());
+        demands.find_map(|(part, wanted)| {
+            let (now, op, due) = syntax::comparison_of(part, wanted, is_now)?;
+            let is_due = syntax::container(syntax::resolved(function, due)) == Some(ready_at);
+            (is_due && matches!(op, BinaryOp::Le | BinaryOp::Lt)).then_some((part, wanted, now, due))
+        })
+    });
+    if let Some((part, wanted, now, due)) = reversed {
+        draft.replace(part.span, Condition::compare(case.text(now.span), ">=", &case.operand(due)).when(wanted));
+        return Some(draft);
+    }
+
+    let stores_now = case
+        .stmt_at(stamp)?
+        .exprs()
+        .into_iter()
+        .flat_map(|it| stored_values(case, it))
+        .any(|(id, value)| id == ready_at && is_now(value));
+    let function = own().find(|it| it.uses(ready_at)).unwrap_or(entry);
+    let place = place_of(case, function, ready_at)?;
+    let due = match delay {
+        Some(delay) => format!("{place} + {}", case.model[delay].name),
+        None => (!stores_now).then_some(place)?,
+    };
+    // The check must see the time before the function clears it.
+    let first_effect = syntax::top_level(function).iter().find(|stmt| {
+        let effects = case.effects_of_stmt(stmt);
+        effects.writes_storage || effects.calls_out || effects.emits
+    });
+    let condition = Condition::compare("block.timestamp", ">=", &due);
+    let is_wait = |check: &syntax::Check<'_>| {
+        let waits = |&(part, wanted): &(&Expr, bool)| {
+            matches!(syntax::comparison_of(part, wanted, is_now), Some((_, BinaryOp::Ge | BinaryOp::Gt, _)))
+        };
+        matches!(&check.demands()[..], [only] if waits(only))
+    };
+    let check = match case.own_functions().filter(|it| it.id != function.id).flat_map(syntax::checks).find(is_wait) {
+        Some(like) => draft.check_like(function, like, condition, &TOO_EARLY),
+        None => draft.check(function, condition, &TOO_EARLY),
+    };
+    match (first_effect, syntax::top_level(function).last()) {
+        (Some(stmt), _) => draft.before(stmt.span, check),
+        (None, Some(last)) => draft.after(last.span, check),
+        (None, None) => draft.at_start(function, check)?,
+    }
+    draft.allow_reads(function);
+    Some(draft)
+}

@@ -1,0 +1,253 @@
+//! A check on the caller that is missing: access control, upgrades, `delegatecall` and transfers from others.
+
+use itertools::Itertools;
+use salve_solidity::model::{
+    Callee, Env, Expr, Function, FunctionKind, Invoked, Span, StmtKind, Type, Variable, VariableId, Visibility,
+};
+
+use crate::{
+    analysis::{Guard, Protection},
+    detect::Facts,
+    fix::{
+        case::Case,
+        change::code,
+        draft::Draft,
+        refusal::{Complaint, Condition, UNAUTHORIZED},
+        syntax::{self, Find},
+        transplant::Transplant,
+    },
+};
+
+const NOT_LISTED: Complaint = Complaint {
+    message: "target not allowed",
+    error: "TargetNotAllowed",
+    akin: &["notallowed", "notapproved", "unknown"],
+};
+
+/// The guard of the role that the old code leaves no doubt about.
+pub(super) fn intended(facts: &Facts) -> Option<&Guard> {
+    match facts {
+        Facts::MissingGuard { intended, certain: true, .. } => intended.first(),
+        Facts::IneffectiveGuard { intended, .. }
+        | Facts::Initializer { intended, .. }
+        | Facts::Delegatecall { intended, .. } => intended.iter().exactly_one().ok(),
+        _ => None,
+    }
+}
+
+/// Gives a function the guard that its siblings have.
+pub(super) fn sibling_guard<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let guard = intended(case.facts())?;
+    let target = match case.facts() {
+        Facts::MissingGuard { .. } => case.function(),
+        // Before its first run, an initializer has no administrator to let through.
+        Facts::Initializer { runs_once: false, .. } if !has_role_from_birth(case) => return None,
+        _ => case.entry(),
+    };
+    let mut draft = case.draft(format!("guard {} as {} is guarded", target.name, case.model[guard.entry].name));
+    protect(&mut draft, target, guard.protection, |_| {})?;
+    Some(draft)
+}
+
+fn has_role_from_birth(case: &Case<'_>) -> bool {
+    let from_sender =
+        |it: &Variable| it.initializer.as_ref().is_some_and(|value| syntax::is_env(value, Env::MsgSender));
+    let sets_account = |expr: &Expr| syntax::assignment(expr).is_some_and(|(target, _)| target.ty == Type::Address);
+    case.model.state_variables(case.contract()).any(from_sender)
+        || case.model.constructors(case.contract()).flat_map(|it| case.reach(it)).any(|it| it.has(sets_account))
+}
+
+/// Copies a modifier or a statement onto `target`, unless the contract calls `target` itself; then only outside calls get it.
+pub(super) fn protect<'a>(
+    draft: &mut Draft<'a>,
+    target: &'a Function,
+    protection: Protection,
+    prepare: impl FnOnce(&mut Transplant<'a>),
+) -> Option<()> {
+    let (case, span) = (draft.case, protection.span());
+    let source = case.model.function_at(span.file, span.start)?;
+    let mut transplant = Transplant::new(&case, source, target);
+    prepare(&mut transplant);
+    let text = transplant.carry(span)?;
+    draft.allow_reads(target);
+    if let Some(invocation) = source.invocations.iter().find(|it| it.span == span) {
+        let Invoked::Modifier(modifier) = invocation.target else { return None };
+        case.model.inherits(target.contract?, case.model[modifier].contract?).then_some(())?;
+    }
+    let callers = unguarded_calls(&case, target, source, span);
+    match protection {
+        _ if !callers.is_empty() => split(draft, target, protection, &text, &callers),
+        Protection::Modifier(_) => (transplant.earliest() == 0).then(|| draft.add_modifier(target, &text)),
+        Protection::Statement(_) => draft.as_early_as(target, transplant.earliest(), text),
+    }
+}
+
+/// Where the contract calls a public function from one that does not have the same guard.
+fn unguarded_calls(case: &Case<'_>, target: &Function, source: &Function, guard: Span) -> Vec<Span> {
+    let has_guard = |it: &Function| it.id == source.id || case.text(it.span).contains(case.text(guard));
+    let callers = case.own_functions().filter(|it| target.is_entry() && it.id != target.id && !has_guard(it));
+    let calls = callers.flat_map(|caller| caller.exprs()).filter_map(Expr::as_call);
+    calls.filter(|call| case.model.target(case.contract(), call) == Some(target.id)).map(|call| call.name).collect()
+}
+
+/// Turns the body into an internal function, for the contract's own calls, behind a guarded public one.
+fn split(draft: &mut Draft<'_>, target: &Function, protection: Protection, guard: &str, calls: &[Span]) -> Option<()> {
+    let (case, header) = (draft.case, target.header);
+    let arguments = target.parameters.iter().map(|&id| case.model[id].name.as_str()).collect_vec();
+    (target.invocations.is_empty() && !arguments.contains(&"")).then_some(())?;
+    let inner = case.member_name(case.home(target)?, &format!("_{}", target.name));
+    let mut call =
+        format!("{}{inner}({});", if target.returns.is_empty() { "" } else { "return " }, arguments.join(", "));
+    match protection {
+        Protection::Modifier(_) => draft.add_modifier(target, guard),
+        Protection::Statement(_) => call = format!("{}\n\t{call}", guard.replace('\n', "\n\t")),
+    }
+    let returns = case.quote(Span { start: header.attributes_end, ..header.span });
+    let head = format!("{{\n\t{call}\n}}\n\nfunction {inner}{} internal{returns} ", case.quote(header.parameters));
+    let body = target.body.as_ref()?.span;
+    draft.replace(body, code![head, body]);
+    calls.iter().for_each(|&name| draft.replace(name, &inner));
+    Some(())
+}
+
+/// Where nothing is guarded yet, and the contract records exactly one account: its deployer.
+pub(super) fn only_role<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let target = match case.facts() {
+        Facts::MissingGuard { intended, .. } if intended.is_empty() => case.function(),
+        Facts::Delegatecall { intended, allow_list: None, .. } if intended.is_empty() => case.entry(),
+        _ => return None,
+    };
+    let model = case.model;
+    let declared = model.lineage(case.contract()).flat_map(|base| &base.variables).map(|&id| &model[id]);
+    let role = declared.filter(|it| it.ty == Type::Address).exactly_one().ok()?;
+    let is_deployer = |value: &Expr| syntax::is_sender(model, value);
+    let sets_it =
+        |expr: &Expr| syntax::assignment(expr).is_some_and(|(it, value)| it.uses(role.id) && is_deployer(value));
+    (role.initializer.as_ref().is_some_and(is_deployer)
+        || model.constructors(case.contract()).any(|it| it.has(sets_it)))
+    .then_some(())?;
+    let mut draft = case.draft(format!("let only {} call {}", role.name, target.name));
+    let modifiers = case.own_functions().filter(|it| it.kind == FunctionKind::Modifier && it.parameters.is_empty());
+    match modifiers.filter(|it| it.uses(role.id) && it.has(|expr| syntax::is_sender(model, expr))).exactly_one() {
+        Ok(unused) => draft.add_modifier(target, &unused.name),
+        Err(_) => {
+            let check = draft.check(target, Condition::compare(case.sender(), "==", &role.name), &UNAUTHORIZED);
+            draft.at_start(target, check)?;
+        }
+    }
+    draft.allow_reads(target);
+    Some(draft)
+}
+
+/// Runs only code that is on the contract's own list.
+pub(super) fn allow_list<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let &Facts::Delegatecall { target: Some(_), allow_list: Some(list), .. } = case.facts() else { return None };
+    let list = &case.model[list];
+    let in_entry = case.site_in_entry();
+    let (site, code_address) = match (case.expr()?.as_call()?.callee.receiver(), in_entry) {
+        (Some(receiver), _) if case.site().function == case.detection.entry => (case.site(), receiver),
+        (_, site) => {
+            let site = site.unwrap_or(case.site());
+            (site, case.expr_at(site)?.as_call()?.args.iter().find(|arg| arg.ty.is_account())?)
+        }
+    };
+    let function = &case.model[site.function];
+    let key = if code_address.unconverted().ty == Type::Address { code_address.unconverted() } else { code_address };
+    let mut draft = case.draft(format!("let {} run only code that is in {}", case.entry().name, list.name));
+    let listed = Condition::is_true(format!("{}[{}]", list.name, case.quote(key.span)));
+    let demands_it = |check: &syntax::Check<'_>| matches!(check.demands()[..], [(part, true)] if syntax::container(part) == Some(list.id));
+    let mut siblings = case.own_functions().flat_map(syntax::checks).filter(demands_it);
+    let check = match siblings.next() {
+        Some(like) => draft.check_like(function, like, listed, &NOT_LISTED),
+        None => draft.check(function, listed, &NOT_LISTED),
+    };
+    let outside_assembly = syntax::path(function, site.statement)
+        .into_iter()
+        .rfind(|it| !syntax::in_assembly(function, it.span) || matches!(it.kind, StmtKind::Assembly(_)));
+    draft.before(outside_assembly?.span, check);
+    Some(draft)
+}
+
+/// Lets the callers spend another's allowance who may do so in a sibling: an operator, or one whom the payer approved.
+pub(super) fn payer_as_sibling<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let &Facts::ArbitraryFrom { from, .. } = case.facts() else { return None };
+    let (entry, ours) = (case.entry(), payer_in(case, case.entry(), from)?);
+    let siblings = case.model.entries(case.contract()).into_iter().filter(|it| it.id != entry.id);
+    let rules = siblings.filter_map(|sibling| {
+        let (theirs, payer) = sibling.parameters.iter().find_map(|&id| Some((id, payer_in(case, sibling, id)?)))?;
+        Some((sibling, theirs, payer, caller_rule(case, sibling)?))
+    });
+    let (sibling, theirs, payer, rule) = rules.unique_by(|(.., rule)| case.text(rule.span())).exactly_one().ok()?;
+    let mut draft = case.draft(format!("check the payer in {} as {} does", entry.name, sibling.name));
+    let names_payer = sibling.has(|expr| rule.span().contains(expr.span) && expr.as_variable() == Some(theirs));
+    if !names_payer || ours.as_variable().is_some() {
+        protect(&mut draft, entry, rule, |transplant| transplant.give(theirs, &case.model[from].name))?;
+    } else {
+        let mut transplant = Transplant::new(case, sibling, entry);
+        transplant.give(payer.as_variable()?, case.quote(ours.span));
+        let Protection::Statement(check) = rule else { return None };
+        draft.before(syntax::path(entry, ours.span).last()?.span, transplant.carry(check)?);
+    }
+    Some(draft)
+}
+
+/// The first modifier or statement of a function that refuses some callers.
+fn caller_rule<'a>(case: &Case<'a>, function: &'a Function) -> Option<Protection> {
+    let is_sender = |expr: &Expr| syntax::is_sender(case.model, expr);
+    let asks_who = |it: &'a Function| {
+        case.effects_of_function(it).is_read_only()
+            && case.reach(it).any(|it| it.has(is_sender))
+            && case.reach(it).any(|it| syntax::checks(it).next().is_some())
+    };
+    let mut modifiers = case.model.modifiers(case.contract(), function.id);
+    let by_modifier = modifiers.find(|(_, modifier)| asks_who(modifier)).map(|(it, _)| Protection::Modifier(it.span));
+    let by_statement = syntax::top_level(function).iter().find(|stmt| match syntax::as_check(stmt) {
+        Some(check) => check.condition.has(is_sender),
+        None => syntax::as_expr(stmt)
+            .and_then(Expr::as_call)
+            .and_then(|call| case.model.target(case.contract(), call))
+            .is_some_and(|id| case.model[id].visibility <= Visibility::Internal && asks_who(&case.model[id])),
+    });
+    by_modifier.or(by_statement.map(|stmt| Protection::Statement(stmt.span)))
+}
+
+/// Lets callers spend only their own allowance.
+pub(super) fn payer_is_caller<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let &Facts::ArbitraryFrom { from, .. } = case.facts() else { return None };
+    let entry = case.entry();
+    let mut draft = case.draft(format!("let {} take tokens from its caller only", entry.name));
+    if case.model[from].ty == Type::Address {
+        let check = draft.check(entry, Condition::compare(&case.model[from].name, "==", case.sender()), &UNAUTHORIZED);
+        draft.at_start(entry, check)?;
+    } else {
+        let payer = payer_in(case, entry, from)?;
+        let check = draft.check(entry, Condition::compare(&case.operand(payer), "==", case.sender()), &UNAUTHORIZED);
+        draft.before(syntax::path(entry, payer.span).last()?.span, check);
+    }
+    Some(draft)
+}
+
+/// The expression of `function`, rooted in a parameter, that ends up as the account from which tokens are pulled.
+fn payer_in<'a>(case: &Case<'a>, function: &'a Function, parameter: VariableId) -> Option<&'a Expr> {
+    fn search<'a>(case: &Case<'a>, function: &'a Function, parameter: VariableId, depth: u8) -> Option<&'a Expr> {
+        let is_rooted = |expr: &'a Expr| {
+            let root = syntax::resolved(function, expr).root();
+            syntax::resolved(function, root).root().as_variable() == Some(parameter)
+        };
+        function.find(|expr| {
+            let call = expr.as_call()?;
+            let (position, arg) = call.args.iter().find_position(|arg| is_rooted(arg))?;
+            match case.model.target(case.contract(), call).map(|id| &case.model[id]) {
+                Some(callee) if case.may_edit(callee.span.file) && depth > 0 => {
+                    search(case, callee, *callee.parameters.get(position)?, depth - 1)?;
+                    (arg.ty == Type::Address).then_some(arg)
+                }
+                _ => {
+                    let pulls = matches!(&call.args[position..], [from, to, _, ..] if from.ty == Type::Address && to.ty.is_account());
+                    (pulls && !matches!(call.callee, Callee::Struct(_))).then_some(arg)
+                }
+            }
+        })
+    }
+    search(case, function, parameter, 4)
+}

@@ -1,0 +1,94 @@
+//! The strategies, each of which drafts a fix for the detections that it understands.
+
+mod arithmetic;
+mod arrays;
+mod books;
+mod broken_guard;
+mod effects_first;
+mod governance;
+mod guard;
+mod initializer;
+mod lock;
+mod market;
+mod oracle;
+mod payment;
+mod sibling;
+mod signature;
+mod storage;
+mod unchecked;
+mod value_loop;
+
+use super::{case::Case, draft::Draft};
+
+pub(super) struct Strategy {
+    pub(super) id: &'static str,
+    pub(super) build: for<'a> fn(&Case<'a>) -> Option<Draft<'a>>,
+}
+
+macro_rules! strategies {
+    ($($id:literal => $build:path,)*) => { &[$(Strategy { id: $id, build: $build }),*] };
+}
+
+/// Among those that fit one detection, the earlier is preferred.
+const STRATEGIES: &[Strategy] = strategies! {
+    "reentrancy/repair-lock" => lock::repair,
+    "reentrancy/effects-first" => effects_first::keep_failure,
+    "reentrancy/own-lock" => lock::own,
+    "reentrancy/new-lock" => lock::new,
+    "reentrancy/lock-during-call" => lock::during_call,
+    "reentrancy/effects-first-or-revert" => effects_first::revert_on_failure,
+    "access/enforce-result" => broken_guard::enforce_result,
+    "access/reverse-test" => broken_guard::reverse_test,
+    "access/own-predicate" => broken_guard::own_predicate,
+    "access/exclude-unset" => broken_guard::exclude_unset,
+    "access/direct-caller" => broken_guard::direct_caller,
+    "access/allow-list" => guard::allow_list,
+    "initializer/deployer" => initializer::deployer,
+    "initializer/run-once" => initializer::run_once,
+    "access/sibling-guard" => guard::sibling_guard,
+    "access/only-role" => guard::only_role,
+    "payer/sibling-rule" => guard::payer_as_sibling,
+    "payer/caller" => guard::payer_is_caller,
+    "result/keep-debt" => payment::keep_debt_of_unchecked,
+    "result/own-wrapper" => unchecked::own_wrapper,
+    "result/require" => unchecked::require,
+    "result/revert-on-failure" => unchecked::revert_in_failure_branch,
+    "arithmetic/leave-unchecked" => arithmetic::leave_unchecked,
+    "arithmetic/own-library" => arithmetic::own_library,
+    "arithmetic/check-first" => arithmetic::check_first,
+    "arithmetic/helper" => arithmetic::helper,
+    "arithmetic/multiply-first" => arithmetic::multiply_first,
+    "signature/sibling-mark" => signature::sibling_mark,
+    "signature/own-record" => signature::own_record,
+    "signature/low-s" => signature::low_s,
+    "signature/new-record" => signature::new_record,
+    "signature/sign-more" => signature::sign_more,
+    "oracle/check-age" => oracle::check_age,
+    "value/total" => value_loop::total,
+    "value/budget" => value_loop::budget,
+    "value/single-use" => value_loop::single_use,
+    "payment/keep-debt" => payment::keep_debt,
+    "payment/new-ledger" => payment::new_ledger,
+    "array/sibling-cap" => arrays::sibling_cap,
+    "array/reset-length" => arrays::reset_length,
+    "array/bound-length" => arrays::bound_length,
+    "storage/use-memory" => storage::use_memory,
+    "storage/use-storage" => storage::use_storage,
+    "storage/write-back" => storage::write_back,
+    "sibling/copy" => sibling::copy,
+    "books/close-claim" => books::close_claim,
+    "books/reverse-comparison" => books::reverse_comparison,
+    "books/credit-in-place" => books::credit_in_place,
+    "books/at-least" => books::at_least,
+    "vote/snapshot" => governance::snapshot,
+    "timelock/wait" => governance::wait,
+    "price/sibling-source" => market::sibling_source,
+    "shares/bound-rounding" => market::bound_rounding,
+    "shares/virtual-offset" => market::virtual_offset,
+    "order/use-limit" => market::use_limit,
+    "randomness/expired-hash" => market::expired_hash,
+};
+
+pub(super) fn all() -> impl Iterator<Item = &'static Strategy> {
+    STRATEGIES.iter()
+}

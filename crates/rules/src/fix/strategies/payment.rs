@@ -1,0 +1,213 @@
+//! Payments that one receiver can block: what cannot be delivered is booked as owed.
+
+use itertools::Itertools;
+use salve_solidity::model::{BinaryOp, Callee, Expr, ExprKind, Function, LowLevel, Stmt, StmtKind, Type, VariableKind};
+
+use super::unchecked::{self, CALL_FAILED};
+use crate::{
+    analysis::Site,
+    detect::Facts,
+    fix::{
+        case::Case,
+        change::{Code, code},
+        draft::{Draft, indented},
+        effects::in_storage,
+        refusal::Condition,
+        syntax::{self, Find},
+    },
+};
+
+/// Ample for a contract wallet, and little enough that a receiver who burns it all stops nobody.
+const GAS_FOR_RECEIVER: &str = "200000";
+
+/// A statement that pays ether, and the check of its result if that stands apart.
+struct Payment<'a> {
+    function: &'a Function,
+    stmt: &'a Stmt,
+    result_check: Option<&'a Stmt>,
+    to: &'a Expr,
+    amount: &'a Expr,
+    /// `transfer` or `send`, which give the receiver 2300 gas.
+    has_stipend: bool,
+}
+
+fn payment<'a>(case: &Case<'a>) -> Option<Payment<'a>> {
+    case.outwards().find_map(|site| read_payment(case, site))
+}
+
+fn read_payment<'a>(case: &Case<'a>, site: Site) -> Option<Payment<'a>> {
+    let (function, stmt, expr) = (&case.model[site.function], case.stmt_at(site)?, case.expr_at(site)?);
+    let call = expr.as_call()?;
+    let (to, amount, has_stipend) = match (&call.callee, &call.args[..]) {
+        (Callee::LowLevel { receiver, kind }, args)
+            if args.iter().all(|it| matches!(&it.kind, ExprKind::Bytes(it) if it.is_empty())) =>
+        {
+            (receiver, call.value.as_ref()?, *kind != LowLevel::Call)
+        }
+        (Callee::Internal { .. }, [to, amount]) if to.ty == Type::Address && amount.ty.is_integer() => {
+            let helper = &case.model[case.model.target(case.contract(), call)?];
+            let effects = case.effects_of_function(helper);
+            (!effects.writes_storage && !effects.emits).then_some(())?;
+            let uses_stipend = |it: &Expr| {
+                it.as_call().is_some_and(|it| {
+                    matches!(it.callee, Callee::LowLevel { kind: LowLevel::Transfer | LowLevel::Send, .. })
+                })
+            };
+            (to, amount, helper.has(uses_stipend))
+        }
+        _ => return None,
+    };
+    let result_check = match &stmt.kind {
+        StmtKind::Declare { variables, .. } => {
+            let ok = (*variables.first()?)?;
+            syntax::checks(function).find(|check| check.condition.uses(ok)).map(|check| check.stmt)
+        }
+        StmtKind::Expr(_) => None,
+        _ => syntax::as_check(stmt).map(|_| None)?,
+    };
+    [to, amount].iter().all(|it| case.effects_of(it).is_read_only()).then_some(Payment {
+        function,
+        stmt,
+        result_check,
+        to,
+        amount,
+        has_stipend,
+    })
+}
+
+/// Books a refused payment in the ledger from which accounts already withdraw, or puts back the entry that was cleared.
+pub(super) fn keep_debt<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    matches!(case.facts(), Facts::BlockingPayment { .. }).then(|| book_failure(case))?
+}
+
+/// In a loop, reverting on a failure would let one receiver block the rest.
+pub(super) fn keep_debt_of_unchecked<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let repeats = case.outwards().any(|site| syntax::in_loop(&case.model[site.function], site.span));
+    (matches!(case.facts(), Facts::Unchecked { result: None, .. }) && repeats).then(|| book_failure(case))?
+}
+
+fn book_failure<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let payment = payment(case)?;
+    let mut draft = case.draft(format!("book a refused payment in {} as owed", payment.function.name));
+    let undo = match (undo_of_debit(case, &payment), withdrawal_ledger(case)) {
+        (Some(undo), _) => undo,
+        (None, Some(ledger)) => credit(case, &payment, &ledger),
+        (None, None) => return None,
+    };
+    try_to_pay(&mut draft, &payment, undo);
+    Some(draft)
+}
+
+/// Adds a ledger of refused payments, and a function with which their receivers collect them.
+pub(super) fn new_ledger<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let Facts::BlockingPayment { .. } = case.facts() else { return None };
+    let payment = payment(case).filter(|_| withdrawal_ledger(case).is_none())?;
+    let (function, uint) = (payment.function, case.type_name(&Type::UINT256));
+    let home = case.home(function)?;
+    let collect = case.member_name(home, "collectUnpaid");
+    let mut draft = case.draft(format!("book a refused payment in {} for {collect} to pay", function.name));
+    let ledger = draft.add_state(home, &format!("mapping(address => {uint})"), "unpaid")?;
+    try_to_pay(&mut draft, &payment, credit(case, &payment, &ledger));
+
+    let send =
+        format!("{}{};\n", unchecked::declare_success(case, "success"), call_with(case, "msg.sender", "amount", None));
+    let check = draft.check(function, Condition::is_true("success"), &CALL_FAILED);
+    let head =
+        format!("function {collect}() external {{\n{uint} amount = {ledger}[msg.sender];\n{ledger}[msg.sender] = 0;\n");
+    draft.append(home, code![indented(code![head, send, check]), "\n}"]);
+    draft.changes_use_of(&collect, "a new function pays what a receiver refused; check that nothing sweeps that ether");
+    Some(draft)
+}
+
+fn credit(case: &Case<'_>, payment: &Payment<'_>, ledger: &str) -> Code {
+    let to = if payment.to.unconverted().ty == Type::Address { payment.to.unconverted() } else { payment.to };
+    format!("{ledger}[{}] += {};", case.quote(to.span), case.quote(payment.amount.span)).into()
+}
+
+fn try_to_pay(draft: &mut Draft<'_>, payment: &Payment<'_>, on_failure: Code) {
+    let case = draft.case;
+    let (to, amount) = (case.operand(payment.to), case.quote(payment.amount.span));
+    let (first, sent) = if payment.has_stipend {
+        let needs_payable = case.file().at_least(6, 0) && !to.starts_with("payable(");
+        (String::new(), format!("{}.send({amount})", if needs_payable { format!("payable({to})") } else { to }))
+    } else {
+        let declared = match &payment.stmt.kind {
+            StmtKind::Declare { variables, .. } => variables.first().copied().flatten(),
+            _ => None,
+        };
+        let fresh = || case.local_name(payment.function, &unchecked::success_name(&case), payment.stmt.span);
+        let ok = declared.map_or_else(fresh, |id| case.model[id].name.clone());
+        let gas = matches!(case.facts(), Facts::BlockingPayment { .. }).then_some(GAS_FOR_RECEIVER);
+        (format!("{}{};\n", unchecked::declare_success(&case, &ok), call_with(&case, &to, &amount, gas)), ok)
+    };
+    draft.replace_stmt(
+        payment.stmt.span,
+        code![first, indented(code![format!("if (!{sent}) {{\n"), on_failure]), "\n}"],
+    );
+    if let Some(check) = payment.result_check {
+        draft.take(check);
+    }
+}
+
+fn call_with(case: &Case<'_>, to: &str, amount: &str, gas: Option<&str>) -> String {
+    if case.file().at_least(6, 2) {
+        return format!(
+            "{to}.call{{value: {amount}{}}}(\"\")",
+            gas.map_or(String::new(), |gas| format!(", gas: {gas}"))
+        );
+    }
+    let data = if case.file().at_least(5, 0) { "\"\"" } else { "" };
+    format!("{to}.call.value({amount}){}({data})", gas.map_or(String::new(), |gas| format!(".gas({gas})")))
+}
+
+/// The statements that give back what the lines just before took from the books for this payment.
+fn undo_of_debit<'a>(case: &Case<'a>, payment: &Payment<'a>) -> Option<Code> {
+    let (block, at) = syntax::block_of(payment.function, payment.stmt.span)?;
+    let amount = case.quote(payment.amount.span);
+    let source = syntax::resolved(payment.function, payment.amount);
+    let debits = block[..at].iter().filter_map(syntax::as_expr).filter_map(|write| {
+        let target = syntax::assigned(write).filter(|it| in_storage(it))?;
+        let is_debit = match &write.kind {
+            ExprKind::Assign { op: Some(op), value, .. } => *op == BinaryOp::Sub && case.quote(value.span) == amount,
+            _ => source.span != payment.amount.span && syntax::same_text(case.model, source.span, target.span),
+        };
+        is_debit.then_some(target)
+    });
+    let debits = debits.collect_vec();
+    debits.iter().any(|it| it.as_variable().is_none()).then_some(())?;
+    Some(Code::lines(debits.into_iter().map(|target| format!("{} += {amount};", case.quote(target.span)).into())))
+}
+
+/// The one mapping whose entry for the caller some function pays to the caller, in ether and in full.
+fn withdrawal_ledger(case: &Case<'_>) -> Option<String> {
+    let model = case.model;
+    let paid_out =
+        model.entries(case.contract()).into_iter().filter(|it| case.may_edit(it.span.file)).filter_map(|entry| {
+            let sends_ether = |it: &Function| it.has(|it| it.as_call().is_some_and(|call| call.value.is_some()));
+            let effects = case.effects_of_function(entry);
+            case.reach(entry).any(sends_ether).then_some(())?;
+            entry.find(|expr| {
+                let call = expr.as_call().filter(|_| case.effects_of(expr).calls_out)?;
+                let owed = call
+                    .value
+                    .iter()
+                    .chain(&call.args)
+                    .map(|it| syntax::resolved(entry, it))
+                    .find(|it| in_storage(it) && it.ty.is_integer())?;
+                let ExprKind::Index { base, index } = &owed.kind else { return None };
+                let ledger = &model[base.as_variable()?];
+                let is_plain = syntax::checks(entry).all(|check| {
+                    case.effects_of(check.condition)
+                        .reads
+                        .iter()
+                        .all(|&id| id == ledger.id || syntax::is_local(model, id))
+                });
+                (ledger.kind == VariableKind::State
+                    && syntax::is_sender(model, index)
+                    && effects.writes.contains(&ledger.id)
+                    && is_plain)
+                    .then_some(ledger)
+            })
+        });
+    Some(paid_out.unique_by(|ledger| ledger.id).exactly_one().ok()?.name.clone())
+}
