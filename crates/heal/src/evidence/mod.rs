@@ -74,9 +74,9 @@ impl Evidence {
         }
     }
 
-    /// keccak256 of its compact JSON, which an approval signs.
+    /// keccak256 of the Markdown, which is what an approver reads and signs.
     pub fn hash(&self) -> B256 {
-        keccak256(serde_json::json!(self).to_string())
+        keccak256(self.markdown())
     }
 
     pub fn markdown(&self) -> String {

@@ -51,24 +51,14 @@ impl Aim {
 }
 
 /// Gate 1, which a patch that does nothing fails whether or not there is a witness.
-pub(super) fn closed(trial: &Trial, closes: &mut Vec<usize>) -> Gate {
+pub(super) fn closed(trial: &Trial) -> (Gate, Vec<usize>) {
     let (old, new) = (&trial.old.project, &trial.new.project);
     let is_cosmetic = |file| tokens(old.text(file).unwrap_or_default()).eq(tokens(new.text(file).unwrap_or_default()));
     if changed_files(old, new).into_iter().all(is_cosmetic) {
-        return Gate::fail(1, "the patch changes nothing but comments or spacing");
+        return (Gate::fail(1, "the patch changes nothing but comments or spacing"), Vec::new());
     }
     if trial.is_idle {
-        return Gate::fail(1, "the patch changes no contract's code");
+        return (Gate::fail(1, "the patch changes no contract's code"), Vec::new());
     }
-    let (gate, closed) = closed::check(trial);
-    // With no witness in its function, all that is known of a finding is that the rules no longer see it.
-    let finding = |index: usize| &trial.detections[index].finding;
-    let is_shown = |index: usize| {
-        let beside =
-            |other: &Finding| (&other.file, &other.function) == (&finding(index).file, &finding(index).function);
-        trial.options.witness_test.is_some()
-            || closed.iter().map(|&it| finding(it)).any(|it| it.witness.is_some() && beside(it))
-    };
-    closes.extend(closed.iter().copied().filter(|&index| is_shown(index)));
-    gate
+    closed::check(trial)
 }

@@ -25,7 +25,7 @@ mod trial;
 
 use std::thread;
 
-use salve_core::{Event, Events, Gate, GateStatus, Measurements, Phase, Route, Stage, Verdict, VerifyReport};
+use salve_core::{Event, Events, Gate, Measurements, Phase, Route, Stage, Verdict, VerifyReport};
 use salve_solidity::project::Project;
 
 pub use self::problem::Problem;
@@ -121,14 +121,17 @@ pub(crate) fn judge(
     let compiles = run(2, &mut || compiles::check(&trial, &built));
     let compatible = run(3, &mut || compatible::check(&trial));
     let (closed, behaviour) = rayon::join(
-        || run(1, &mut || aim::closed(&trial, &mut closes)),
+        || {
+            run(1, &mut || {
+                let gate;
+                (gate, closes) = aim::closed(&trial);
+                gate
+            })
+        },
         || run(5, &mut || behaviour::check(&trial, &mut measurements)),
     );
     let not_bad = run(4, &mut || bad_fix::check(&trial, [&closed, &compiles, &compatible, &behaviour]));
 
-    if closed.status != GateStatus::Pass {
-        closes.clear();
-    }
     measurements.contracts = trial.pairs.iter().map(pairs::Pair::summary).collect();
     measurements.unaccepted = trial.unaccepted().map(|(function, _)| function.clone()).collect();
     Ok(Judgement { gates: vec![closed, compiles, compatible, not_bad, behaviour], closes, measurements })
