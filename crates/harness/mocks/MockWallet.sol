@@ -40,6 +40,7 @@ contract MockWallet is PlainWallet {
         bytes data;
     }
 
+    uint256 private heard;
     Script private script;
     uint256[] private receipts;
 
@@ -58,7 +59,8 @@ contract MockWallet is PlainWallet {
         if (reply == Reply.Work) receipts.push(1);
         if (reply == Reply.Reenter && gasleft() > 22100 && script.times > 0) {
             script.times--;
-            (bool done,) = script.to.call{value: script.value}(script.data);
+            (bool done, bytes memory answer) = script.to.call{value: script.value}(script.data);
+            if (done && answer.length >= 32) heard = abi.decode(answer, (uint256));
             require(done || !script.bubble, "wallet: call failed");
         }
     }

@@ -99,6 +99,11 @@ abstract contract WitnessBase {
         }
     }
 
+    /// @dev The first word of the answer that a wallet got when it called back.
+    function heardBy(address wallet) internal view returns (uint256) {
+        return uint256(vm.load(wallet, 0));
+    }
+
     function gain(uint256 from, uint256 to) internal pure returns (uint256) {
         return to > from ? to - from : 0;
     }

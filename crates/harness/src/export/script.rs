@@ -95,6 +95,10 @@ impl<'w> Script<'w> {
             };
             self.lines.push(format!("harmed = harmed && {test}; // {}", comment(&reading.gauge.label(self.world))));
         }
+        if let Some(word) = replay.check.answer {
+            let wallet = self.names.address(last.callback_of.unwrap_or(last.from));
+            self.lines.push(format!("harmed = harmed && heardBy({wallet}) == {word};"));
+        }
         self.lines.push(format!("require(!harmed, {});", literal(harm)));
         self.flush()
     }

@@ -36,6 +36,9 @@ pub struct Check {
     /// A call that, made again and again, adds at least this much gas to the last call each time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub growth: Option<(Call, u64)>,
+    /// What a view answers when a wallet asks it in the middle of the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<U256>,
 }
 
 impl Movement {
@@ -70,16 +73,20 @@ impl Reading {
 }
 
 impl Check {
-    pub const FAILS: Self = Self { succeeds: false, readings: Vec::new(), growth: None };
+    pub const FAILS: Self = Self { succeeds: false, readings: Vec::new(), growth: None, answer: None };
     /// How often the call of a growth is made.
     pub const GROWTH: u64 = 16;
 
     pub fn succeeds_with(readings: Vec<Reading>) -> Self {
-        Self { succeeds: true, readings, growth: None }
+        Self { succeeds: true, readings, ..Self::FAILS }
     }
 
     pub fn grows(by: Call, gas_each: u64) -> Self {
-        Self { succeeds: true, readings: Vec::new(), growth: Some((Call { warp: 0, roll: 0, ..by }, gas_each)) }
+        Self { succeeds: true, growth: Some((Call { warp: 0, roll: 0, ..by }, gas_each)), ..Self::FAILS }
+    }
+
+    pub fn answers(word: U256) -> Self {
+        Self { succeeds: true, answer: Some(word), ..Self::FAILS }
     }
 
     /// The gas that the call needs more once `by` has been made [`Self::GROWTH`] times, which it leaves made.
@@ -152,7 +159,12 @@ impl Check {
         let before: Vec<U256> = self.readings.iter().map(|reading| reading.gauge.read(evm)).collect();
         let trace = Call { warp: 0, roll: 0, ..call.clone() }.run(evm);
         let holds = |(reading, before): (&Reading, U256)| reading.movement.holds(before, reading.gauge.read(evm));
-        grew && trace.succeeded() == self.succeeds && self.readings.iter().zip(before).all(holds)
+        let answered = self.answer.is_none_or(|word| {
+            trace
+                .reentries(call.to)
+                .any(|frame| frame.succeeded() && frame.output.starts_with(&word.to_be_bytes::<32>()))
+        });
+        grew && answered && trace.succeeded() == self.succeeds && self.readings.iter().zip(before).all(holds)
     }
 
     pub fn describe(&self, world: &World) -> String {

@@ -94,33 +94,32 @@ impl Hunt<'_, '_> {
         }
     }
 
-    /// One honest call, often by the attacker, who needs a stake of its own. Says whether it succeeded.
+    /// One honest call, often by the attacker, who needs a stake of its own. Says whether it was kept.
     fn step(&mut self, functions: &[Option<Selector>]) -> bool {
-        let mark = self.evm.mark();
-        let (call, trace) = match self.pick(functions).filter(|_| self.chance(30)) {
-            Some(function) => {
-                let attacker = self.attacker();
-                self.generator.attempt(&mut self.evm, function, Some(attacker))
-            }
-            None => self.generator.step(&mut self.evm),
-        };
-        if trace.succeeded() {
-            self.history.push(Past::new(call, &trace, &self.evm));
-        } else {
-            self.evm.rollback(mark);
-        }
-        trace.succeeded()
+        let by_attacker = self.pick(functions).filter(|_| self.chance(30)).map(|function| (function, self.attacker()));
+        self.keep_if(by_attacker, |_| true)
     }
 
     /// One call that no attacker makes: what an attacker did before an upgrade, no patch can undo.
     fn peaceful_step(&mut self) {
-        let mark = self.evm.mark();
-        let (call, trace) = self.generator.step(&mut self.evm);
-        if trace.succeeded() && !self.world.is_attacker(call.from) {
+        let world = self.world;
+        self.keep_if(None, |call| !world.is_attacker(call.from));
+    }
+
+    /// A call that replaces the code is never kept, since the search would go on in another version.
+    fn keep_if(&mut self, chosen: Option<(Option<Selector>, Address)>, test: impl Fn(&Call) -> bool) -> bool {
+        let (mark, code) = (self.evm.mark(), self.world.implementation_in(&self.evm));
+        let (call, trace) = match chosen {
+            Some((function, from)) => self.generator.attempt(&mut self.evm, function, Some(from)),
+            None => self.generator.step(&mut self.evm),
+        };
+        let is_kept = trace.succeeded() && test(&call) && self.world.implementation_in(&self.evm) == code;
+        if is_kept {
             self.history.push(Past::new(call, &trace, &self.evm));
         } else {
             self.evm.rollback(mark);
         }
+        is_kept
     }
 
     fn strike(&mut self, hazard: &dyn Hazard) -> Option<(Vec<Call>, Harm)> {

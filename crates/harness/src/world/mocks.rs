@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
+use alloy_json_abi::Function;
 use alloy_primitives::{Address, Bytes, U256, address, hex, keccak256};
-use alloy_sol_types::sol;
+use alloy_sol_types::{SolCall, sol};
 
 use super::MockKind;
 
@@ -19,11 +20,18 @@ sol! {
     function mockTokens(address first, address second);
     function mockSkew(int8 value);
     function mint(address to, uint256 amount);
-    function burn(address from, uint256 amount);
     function approve(address spender, uint256 amount);
     function transfer(address to, uint256 amount);
-    function transferFrom(address from, address to, uint256 amount);
     function balanceOf(address account);
+}
+
+/// The function of a mock that this calldata selects, among those that a witness is likely to call.
+pub fn function(data: &[u8]) -> Option<&'static Function> {
+    static KNOWN: LazyLock<Vec<Function>> = LazyLock::new(|| {
+        let signatures = [mintCall::SIGNATURE, approveCall::SIGNATURE, transferCall::SIGNATURE, mockAgeCall::SIGNATURE];
+        signatures.into_iter().filter_map(|signature| Function::parse(signature).ok()).collect()
+    });
+    KNOWN.iter().find(|function| data.starts_with(function.selector().as_slice()))
 }
 
 /// How a mock token behaves, in the order of its `Style`.

@@ -98,8 +98,7 @@ impl Moves<'_> {
                 [(MoveKind::Fault, U256::ZERO, "withdrawn"), (MoveKind::Restore, U256::MAX, "given")]
             {
                 let approval = mocks::approveCall { spender: world.target, amount };
-                self.add(mock, kind, &format!("approval is {what} by {}", actor.name), approval).call.from =
-                    actor.address;
+                self.add(mock, kind, &format!("approval is {what}"), approval).call.from = actor.address;
             }
         }
     }

@@ -1,6 +1,7 @@
 //! A transfer out of an account that the caller names.
 
 use alloy_primitives::{Address, Selector};
+use salve_evm::{Callback, Reentry};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
     witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
@@ -52,8 +53,16 @@ impl Trigger for ArbitraryFrom {
         if !self.entries.include(world, call) || self.payers(world, call).is_empty() {
             return Vec::new();
         }
-        let caller_pays = Allowed::act_as(with_account(world, call, self.position(call), call.from));
-        vec![Allowed::Revert, caller_pays, Allowed::Declared]
+        let caller_pays = with_account(world, call, self.position(call), call.from);
+        let mut allowed = vec![Allowed::Revert, Allowed::act_as(caller_pays.clone()), Allowed::Declared];
+        // Once the caller pays, the token calls its hook, and so makes a call that the old run never saw.
+        if let Callback::Reenter(reentry) = &call.callback {
+            let inner = Call::new(call.from, reentry.to, reentry.data.clone());
+            let data = with_account(world, &inner, self.position(&inner), call.from).data;
+            let both_pay = caller_pays.clone().with_callback(Callback::Reenter(Reentry { data, ..reentry.clone() }));
+            allowed.extend([both_pay, caller_pays.with_callback(Callback::Accept)].map(Allowed::act_as));
+        }
+        allowed
     }
 
     /// As before, except that an allowance is spent.

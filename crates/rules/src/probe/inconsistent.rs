@@ -12,7 +12,7 @@ use salve_solidity::model::{ExprKind, FunctionId, Location, Span, VariableId};
 
 use super::{
     Rule,
-    arguments::{borrowed, rewrite},
+    arguments::{borrowed, rewrite, with_amount},
     target::{Entries, Target, at_once, function_name, simulate},
     watched::Watched,
 };
@@ -145,10 +145,15 @@ impl Hazard for Inconsistent {
             });
         }
         let like = Call { data: borrowed(world, &self.sibling, Some(call)), ..call.clone() };
-        let kept = self.booked(&simulate(evm, &like));
-        let mut check = (!kept.is_empty() && self.booked(&actual).is_empty())
-            .then(|| Check::effects(world, evm, call))
-            .flatten()?;
+        let moved = actual.changes.iter().map(|change| change.after.abs_diff(change.before));
+        let is_payable = self.sibling.state_mutability == alloy_json_abi::StateMutability::Payable;
+        let with_amounts = moved.map(|amount| Call {
+            value: if is_payable { amount } else { U256::ZERO },
+            ..with_amount(world, &like, amount)
+        });
+        let mut tries = [like.clone()].into_iter().chain(with_amounts);
+        let kept = tries.find_map(|like| Some(self.booked(&simulate(evm, &like))).filter(|kept| !kept.is_empty()))?;
+        let mut check = self.booked(&actual).is_empty().then(|| Check::effects(world, evm, call)).flatten()?;
         let text = format!(
             "{function} leaves `{}` as it was, unlike {sibling}(): {}",
             self.books.first()?.0,

@@ -7,6 +7,7 @@ mod arbitrary_from;
 mod arguments;
 mod arithmetic;
 mod blocking;
+mod books;
 mod delegatecall;
 mod foresight;
 mod front_running;
@@ -18,6 +19,7 @@ mod msg_value;
 mod oracle;
 mod origin;
 mod reentrancy;
+mod reversed;
 mod role;
 mod show;
 mod signature;
@@ -80,6 +82,7 @@ impl Probe {
     /// `world` holds the old code. The error says why this finding cannot be run.
     pub fn of(model: &Model, detection: &Detection, world: &World, author: Author) -> Result<Self, String> {
         let target = Target::new(model, detection, world)?;
+        let is = |rule: &str| detection.finding.rule == rule;
         let rule: Box<dyn Rule> = match (&detection.facts, detection.finding.class) {
             (Facts::Reentrancy { reentries, .. }, _) => Box::new(reentrancy::Reentrancy::new(&target, reentries)),
             (Facts::TxOrigin { .. }, _) => Box::new(origin::Origin::new(&target)),
@@ -97,18 +100,24 @@ impl Probe {
             }
             (Facts::MsgValueLoop { .. }, _) => Box::new(msg_value::MsgValueLoop::new(&target)),
             (Facts::UnboundedLoop { growers }, _) => Box::new(blocking::UnboundedLoop::new(&target, growers)),
+            (_, Class::Reentrancy) => Box::new(reentrancy::Reentrancy::new(&target, &[])),
             (_, Class::DenialOfService) => Box::new(blocking::Blocking::new(&target, author)),
             (Facts::UninitializedStorage { variable }, _) => Box::new(storage::StrayPointer::new(&target, *variable)),
             (Facts::LostWrite { .. }, _) => Box::new(storage::LostWrite::new(&target)),
             (Facts::Inconsistent { sibling, has }, _) => {
                 Box::new(inconsistent::Inconsistent::new(&target, *sibling, *has)?)
             }
-            (_, Class::UnprotectedInitializer) => Box::new(initializer::OpenImplementation::new(&target)),
+            (Facts::LostInitialValue { variable }, _) => Box::new(storage::LostInitialValue::new(&target, *variable)?),
+            _ if is("repeatable-claim") => Box::new(books::RepeatableClaim::new(&target)),
+            _ if is("self-transfer") => Box::new(books::SelfTransfer::new(&target)),
+            _ if is("inverted-check") => Box::new(reversed::Reversed::new(&target)?),
+            _ if is("unlocked-implementation") => Box::new(initializer::OpenImplementation::new(&target)),
             (_, Class::AccessControl | Class::UnprotectedUpgrade) => Box::new(access::Access::new(&target)),
             (_, Class::ShareInflation) => Box::new(inflation::Inflation::new(&target, author)),
             (_, Class::SpotPrice) => Box::new(spot_price::SpotPrice::new(&target)),
             (_, Class::FlashVote) => Box::new(vote::FlashVote::new(&target)),
-            (_, Class::MissingTimelock) => Box::new(timelock::Timelock::new(&target)),
+            (Facts::Timelock { .. }, _) => Box::new(timelock::Timelock::new(&target)),
+            (_, Class::MissingTimelock) => Box::new(timelock::Shortcut::new(&target)),
             (_, Class::BadRandomness | Class::Timestamp) => Box::new(foresight::Foresight::new(&target)),
             (_, Class::FrontRunning) if front_running::is_approval(&target) => {
                 Box::new(front_running::ApprovalRace::new(&target))

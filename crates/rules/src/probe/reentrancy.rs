@@ -1,5 +1,6 @@
 //! Reentrancy. The harm is an outcome that the same calls cannot give when they are made one after another.
 
+use alloy_json_abi::StateMutability;
 use alloy_primitives::{Address, Selector, U256};
 use alloy_sol_types::SolCall;
 use salve_evm::{Callback, Change, Evm, Reentry, Trace};
@@ -15,7 +16,8 @@ use salve_solidity::model::FunctionId;
 
 use super::{
     Rule,
-    target::{Entries, Target, account_name, function_name, names, simulate},
+    arguments::{rewrite, with_amount},
+    target::{Entries, Target, account_name, function_name, names, simulate, trial},
 };
 
 /// A wallet that is given less cannot write to storage, and so cannot do anything by re-entering.
@@ -26,6 +28,7 @@ const ROUNDING_BITS: usize = 20;
 pub(super) struct Reentrancy {
     entries: Entries,
     reentries: Entries,
+    views: Entries,
 }
 
 /// What one order of the calls left behind.
@@ -37,9 +40,32 @@ struct Outcome {
 
 impl Reentrancy {
     pub(super) fn new(target: &Target<'_>, reentries: &[FunctionId]) -> Self {
+        // A view is a finding only where nothing else can be re-entered: any late write shows in some getter.
+        let only_views = reentries.iter().all(|&function| target.model[function].is_read_only());
+        let views = target.selectors(reentries.iter().filter(|_| only_views));
+        let is_open = reentries.is_empty();
         let mut reentries = target.selectors(reentries);
+        if is_open {
+            let entries = target.model.entries(target.contract).into_iter().filter(|entry| !entry.is_read_only());
+            reentries = target.selectors(&entries.map(|entry| entry.id).collect::<Vec<_>>());
+        }
         reentries.0.extend(&target.entries.0);
-        Self { entries: target.entries.clone(), reentries }
+        Self { entries: target.entries.clone(), reentries, views }
+    }
+
+    /// A view that answers, during the call, what it answers neither before it nor after it.
+    fn misleading_view(&self, scene: &mut Scene<'_>, trace: &Trace, outer: &Call, view: &Call) -> Option<Harm> {
+        let (world, evm) = (scene.world, &mut *scene.evm);
+        let frame = trace
+            .reentries(world.target)
+            .find(|frame| frame.input == view.data && self.views.select(world, &view.data))?;
+        let during = U256::from_be_bytes(*frame.output.first_chunk::<32>()?);
+        let before = simulate(evm, view).word()?;
+        let after = trial(evm, &[outer, view], |_, trace| trace.word())??;
+        let is_off = |honest: U256| during.abs_diff(honest) > honest >> ROUNDING_BITS;
+        let (view, outer) = (function_name(world, view), function_name(world, outer));
+        let text = format!("during {outer}, {view} answers {during}, though it is {before} before and {after} after");
+        (is_off(before) && is_off(after)).then(|| Harm { text, check: Check::answers(during) })
     }
 }
 
@@ -69,7 +95,8 @@ impl Hazard for Reentrancy {
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
         let attacker = hunt.attacker();
         let from = hunt.chance(80).then_some(attacker);
-        let Some((mut outer, mut trace)) = hunt.working(&self.entries.0, from) else { return Vec::new() };
+        let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
+        let (mut outer, mut trace) = hunt.attempt(entry, from);
         if called_wallet(&trace).is_none() {
             outer.as_wallet = true;
             trace = simulate(&mut hunt.evm, &outer);
@@ -80,6 +107,16 @@ impl Hazard for Reentrancy {
         let mut inner: Vec<Call> =
             [outer.clone()].into_iter().chain(others.into_iter().flatten().map(|(call, _)| call)).collect();
         inner.dedup();
+        // A call that fails after its callback may be waiting to get back what it lent.
+        if !trace.succeeded() {
+            let mut lent: Vec<U256> =
+                trace.frames.iter().filter(|frame| frame.wallet).map(|frame| frame.value).collect();
+            rewrite(hunt.world, &outer, |_, leaf| lent.extend(leaf.as_uint().map(|(amount, _)| amount)));
+            let Some(lent) = lent.into_iter().max() else { return Vec::new() };
+            let repayments = [lent, lent.saturating_add(lent / U256::from(8))];
+            inner =
+                inner.iter().flat_map(|call| repayments.map(|amount| with_amount(hunt.world, call, amount))).collect();
+        }
 
         // A second payment needs someone else's funds in the contract.
         let depositor = hunt.world.actors_of(salve_harness::world::ActorKind::User).next().map(|actor| actor.address);
@@ -107,6 +144,13 @@ impl Hazard for Reentrancy {
         let inner =
             Call { as_wallet: true, origin: call.origin, ..Call::new(wallet, reentry.to, reentry.data.clone()) };
         let inner = inner.with_value(reentry.value);
+        if world
+            .subject
+            .function(&inner.data)
+            .is_some_and(|function| function.state_mutability == StateMutability::View)
+        {
+            return self.misleading_view(scene, &trace, &outer, &inner);
+        }
         let in_on_it = |account: &Address| {
             [wallet, call.from].contains(account) || world.is_attacker(*account) || names(&reentry.data, *account)
         };

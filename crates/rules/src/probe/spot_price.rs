@@ -6,7 +6,7 @@ use salve_evm::Evm;
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
     witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
-    world::{MockKind, World, mocks::mockSkewCall},
+    world::{MockKind, MoveKind, World, mocks::mockSkewCall},
 };
 
 use super::{
@@ -45,12 +45,29 @@ impl Rule for SpotPrice {}
 
 impl Trigger for SpotPrice {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        // The price that a fix reads instead may be out of order, which the old code never noticed.
+        let is_unasked = |call: &Call| old.trace.frames.iter().all(|frame| frame.to != call.to);
+        let faults =
+            old.world.moves().into_iter().filter(|step| step.kind == MoveKind::Fault && is_unasked(&step.call));
+        let mut faults = faults.filter(|step| {
+            old.world.mock(step.call.to).is_some_and(|mock| matches!(mock.kind, MockKind::Feed | MockKind::Stub))
+        });
+        let is_faulty = faults.any(|step| {
+            old.history.iter().any(|past| (past.call.to, &past.call.data) == (step.call.to, &step.call.data))
+        });
+        if is_faulty && self.entries.entered(old.world, old.call, old.trace) {
+            return vec![Allowed::Revert, Allowed::Declared];
+        }
         let is_push = old.call.data.starts_with(&mockSkewCall::SELECTOR) && old.world.mock(old.call.to).is_some();
         let setup = settling(old.world, &mut old.before, old.call.from);
         if is_push || setup.is_empty() || !self.entries.entered(old.world, old.call, old.trace) {
             return Vec::new();
         }
         vec![Allowed::Revert, Allowed::ActAs { setup, call: old.call.clone() }]
+    }
+
+    fn accepts(&self, _old: &mut Run<'_>, _new: &mut Run<'_>) -> bool {
+        true
     }
 }
 

@@ -3,10 +3,10 @@
 use alloy_primitives::{Selector, U256};
 use salve_evm::{Change, Evm, Trace, opcode};
 use salve_harness::{
-    fuzz::{Allowed, Call, Run, Trigger},
+    fuzz::{Allowed, Call, ExtraWrite, Run, Trigger},
     witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
 };
-use salve_solidity::model::{ExprKind, VariableId};
+use salve_solidity::model::{ExprKind, Type, VariableId};
 
 use super::{
     Rule,
@@ -187,5 +187,83 @@ impl Hazard for LostWrite {
             text: format!("{} changes a copy, and the stored record stays as it was", function_name(world, call)),
             check,
         })
+    }
+}
+
+/// A value that the declaration or the constructor gives to the implementation, and that the proxy never gets.
+pub(super) struct LostInitialValue {
+    entries: Entries,
+    name: String,
+    slot: U256,
+    mask: U256,
+    /// As it lies in its slot.
+    meant: U256,
+    shift: usize,
+}
+
+impl LostInitialValue {
+    pub(super) fn new(target: &Target<'_>, variable: VariableId) -> Result<Self, String> {
+        let (slot, shift) = target.slot(variable).ok_or("the compiler gives no storage layout")?;
+        let bits = match target.model[variable].ty {
+            Type::Bool | Type::Enum(_) => 8,
+            Type::Uint(bits) | Type::Int(bits) => usize::from(bits),
+            Type::Address | Type::Contract(_) => 160,
+            _ => 256 - shift,
+        };
+        let (world, mask) = (target.world, U256::MAX >> (256 - bits) << shift);
+        let meant = world.evm.storage(world.implementation, slot) & mask;
+        Ok(Self {
+            entries: target.entries.clone(),
+            name: target.model[variable].name.clone(),
+            slot,
+            mask,
+            meant,
+            shift,
+        })
+    }
+}
+
+impl Rule for LostInitialValue {
+    fn needs_earlier_attack(&self) -> bool {
+        true
+    }
+}
+
+impl Trigger for LostInitialValue {
+    fn fired(&self, _old: &mut Run<'_>) -> Vec<Allowed> {
+        Vec::new()
+    }
+
+    fn explains(&self, _old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
+        write.variable.as_ref() == Some(&self.name) && write.old.is_zero() && write.new == self.meant >> self.shift
+    }
+}
+
+impl Hazard for LostInitialValue {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    /// Nothing has to be done: the call is one that only looks.
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let (world, from) = (hunt.world, hunt.attacker());
+        let views = Gauge::facts(world, None).into_iter().filter_map(|gauge| match gauge {
+            Gauge::View { to, data, .. } => Some(Call::new(from, to, data)),
+            _ => None,
+        });
+        let own = views
+            .min_by_key(|call| world.subject.function(&call.data).is_none_or(|function| function.name != self.name));
+        own.map(|call| vec![call]).into_iter().collect()
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, _call: &Call) -> Option<Harm> {
+        let held = scene.evm.storage(scene.world.target, self.slot);
+        let is_lost = scene.history.is_empty() && !self.meant.is_zero() && (held & self.mask).is_zero();
+        let reading = Reading {
+            gauge: Gauge::Slot { address: scene.world.target, slot: self.slot },
+            movement: Movement::Is(held),
+        };
+        let text = format!("`{}` is 0 behind the proxy, and not {}", self.name, self.meant >> self.shift);
+        is_lost.then(|| Harm { text, check: Check::succeeds_with(vec![reading]) })
     }
 }

@@ -1,6 +1,7 @@
 //! A detection in the terms of the running contract: selectors, instructions and getters.
 
 use alloy_primitives::{Address, Selector, U256};
+use itertools::Itertools;
 use salve_evm::{Evm, Frame, FrameKind, Trace};
 use salve_harness::{
     fuzz::{Call, Instruction, Past, instructions},
@@ -9,7 +10,7 @@ use salve_harness::{
 };
 use salve_solidity::model::{ContractId, Expr, FunctionId, Model, Span, VariableId, Visibility};
 
-use crate::detect::Detection;
+use crate::detect::{Detection, Facts};
 
 pub(super) struct Target<'a> {
     pub(super) model: &'a Model,
@@ -43,7 +44,20 @@ impl<'a> Target<'a> {
         let contract = contract.filter(|&id| model.inherits(id, detection.contract));
         let contract = contract.ok_or_else(|| format!("{} does not hold this code", artifact.name))?;
         let mut target = Self { model, detection, world, contract, entries: Entries(Vec::new()) };
-        target.entries = target.selectors([detection.entry].iter().chain(&detection.other_entries));
+        // These faults lie in one line whoever reaches it. Others depend on what the entry passes or does around it.
+        let is_local = matches!(
+            detection.facts,
+            Facts::IneffectiveGuard { .. }
+                | Facts::TxOrigin { .. }
+                | Facts::Unchecked { .. }
+                | Facts::Arithmetic(_)
+                | Facts::StaleOracle { .. }
+        );
+        let reaching = model.entries(contract).into_iter().map(|entry| entry.id);
+        let reaching =
+            reaching.filter(|&entry| is_local && model.reach(contract, entry).contains(&detection.site.function));
+        let named = [detection.entry].into_iter().chain(detection.other_entries.iter().copied());
+        target.entries = target.selectors(&named.chain(reaching).unique().collect::<Vec<_>>());
         if target.entries.0.is_empty() {
             return Err("no public function reaches it".to_owned());
         }

@@ -137,12 +137,17 @@ fixtures! {
     a_pointer_to_slot_zero: "Pointer",
     a_write_to_a_copy: "Copy",
     a_total_that_is_not_kept: "Totals",
+    a_loan_repaid_as_a_deposit: "Lender",
+    a_view_that_misleads_during_a_call: "Rate",
+    a_claim_that_stays_open: "Prize",
+    a_transfer_to_oneself: "Mirror",
+    a_comparison_the_wrong_way_round: "Backwards",
 }
 
 /// Between them these use every kind of callback, gauge and set-up step that a test can hold.
 #[test]
 fn exported_tests_fail_on_the_old_code_and_pass_on_the_fix_under_forge() {
-    let chosen = ["TokenHook", "Reinit", "Fees", "Nonces", "Throne", "Queue", "LongList"];
+    let chosen = ["TokenHook", "Reinit", "Fees", "Nonces", "Throne", "Rate", "LongList"];
     let fixtures: Vec<_> = FIXTURES.iter().filter(|(name, _)| chosen.contains(name)).collect();
     let root = tempfile::tempdir().unwrap();
     let write = |path: String, text: &str| {

@@ -70,7 +70,7 @@ impl Timelock {
         }
         evm.block = now.block;
         evm.cover(self.old.implementation);
-        let trace = evm.simulate(&Tx { comparisons: true, ..call.tx(&evm) });
+        let trace = evm.simulate(&Tx { comparisons: true, callback: Default::default(), ..call.tx(&evm) });
         let near = |change: &&Change| trace.accesses.iter().any(|access| access.slot == change.slot);
         let tested = |moment: u64| {
             let pair = [U256::from(moment), U256::from(evm.block.timestamp)];
@@ -157,6 +157,47 @@ impl Hazard for Timelock {
                 function_name(world, call),
                 check.describe(world)
             ),
+            check,
+        })
+    }
+}
+
+/// A function that makes at once a change that others must queue.
+pub(super) struct Shortcut {
+    entries: Entries,
+}
+
+impl Shortcut {
+    pub(super) fn new(target: &Target<'_>) -> Self {
+        Self { entries: target.entries.clone() }
+    }
+}
+
+impl Rule for Shortcut {}
+
+impl Trigger for Shortcut {
+    /// Closing it takes away a call that worked, which only a person can accept.
+    fn fired(&self, _old: &mut Run<'_>) -> Vec<Allowed> {
+        Vec::new()
+    }
+}
+
+impl Hazard for Shortcut {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        hunt.working(&self.entries.0, None).map(|(call, _)| vec![call]).into_iter().collect()
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (world, now) = (scene.world, scene.evm.block.timestamp);
+        let is_sudden = now == world.evm.block.timestamp && self.entries.include(world, call);
+        let only_queues = !moments(now + 1, &simulate(scene.evm, call).changes).is_empty();
+        let check = (is_sudden && !only_queues).then(|| Check::effects(world, scene.evm, call)).flatten()?;
+        Some(Harm {
+            text: format!("{} takes effect with no delay: {}", function_name(world, call), check.describe(world)),
             check,
         })
     }
