@@ -1,0 +1,103 @@
+//! A vendor's interface, as an OpenAPI document or a contract ABI, and what changed between two versions of it.
+
+pub(crate) mod abi;
+mod change;
+mod field;
+mod matching;
+pub(crate) mod openapi;
+
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use salve_core::redact;
+use serde_json::Value;
+
+pub use change::{Change, Conversion, Effect, Side};
+pub(crate) use field::{EACH, Field, Fields, Kind, dotted};
+pub(crate) use matching::compare;
+
+use crate::AppError;
+
+const LARGEST: u64 = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document(pub(crate) Value);
+
+impl Document {
+    /// From a file or an `http(s)` URL, in JSON or YAML. Blocks.
+    pub fn load(source: &str) -> Result<Self, AppError> {
+        let unusable = |reason: String| AppError::Spec { name: redact(source), reason };
+        let reader: Box<dyn Read> = if source.starts_with("http://") || source.starts_with("https://") {
+            let client = reqwest::blocking::Client::builder().timeout(Duration::from_secs(60)).build();
+            let reply = client.and_then(|client| client.get(source).send()?.error_for_status());
+            Box::new(reply.map_err(|error| unusable(error.without_url().to_string()))?)
+        } else {
+            Box::new(fs::File::open(source).map_err(|error| unusable(error.to_string()))?)
+        };
+        let text = std::io::read_to_string(reader.take(LARGEST + 1)).map_err(|error| unusable(error.to_string()))?;
+        if text.len() as u64 > LARGEST {
+            return Err(unusable(format!("it is larger than the limit of {} MiB", LARGEST >> 20)));
+        }
+        Self::parse(&text).map_err(unusable)
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}');
+        let value: Value = if text.trim_start().starts_with(['{', '[']) {
+            serde_json::from_str(text).map_err(|error| error.to_string())?
+        } else {
+            // Through YAML's own values, since a status code there is a number used as a key.
+            let yaml: yaml_serde::Value = yaml_serde::from_str(text).map_err(|error| error.to_string())?;
+            serde_json::to_value(yaml).map_err(|error| error.to_string())?
+        };
+        if !value["paths"].is_object() && abi::items(&value).is_none() {
+            return Err("it is neither an OpenAPI document (it has no `paths`) nor a contract ABI".to_owned());
+        }
+        Ok(Self(value))
+    }
+
+    pub(crate) fn is_abi(&self) -> bool {
+        abi::items(&self.0).is_some()
+    }
+
+    /// Every change from `self` to `new` that can break a caller.
+    pub fn changes_to(&self, new: &Self) -> Vec<Change> {
+        if self.is_abi() { abi::changes(self, new) } else { openapi::changes(self, new) }
+    }
+}
+
+/// The last two versions seen of each vendor's document, so that drift can be explained with no `--old-spec`.
+#[derive(Clone, Debug)]
+pub struct Archive {
+    folder: PathBuf,
+}
+
+impl Archive {
+    pub fn new(folder: impl AsRef<Path>) -> Self {
+        Self { folder: folder.as_ref().to_owned() }
+    }
+
+    /// Records the document now at `source`, and returns the one from before its latest breaking change.
+    pub fn remember(&self, source: &str, current: &Document) -> Result<Option<Document>, AppError> {
+        let source = fs::canonicalize(source).map_or_else(|_| source.to_owned(), |path| path.display().to_string());
+        let folder = self.folder.join(&blake3::hash(source.as_bytes()).to_hex()[..16]);
+        let (latest, previous) = (folder.join("latest.json"), folder.join("previous.json"));
+        let text = current.0.to_string();
+        let write = |path: &Path, text: &str| {
+            salve_exec::write_atomically(path, text)
+                .map_err(|cause| AppError::Unwritable { path: path.to_owned(), cause })
+        };
+        let stored = fs::read_to_string(&latest).ok();
+        if stored.as_ref() != Some(&text) {
+            // A reworded description must not displace the version that the code was written for.
+            let breaks = |stored: &String| Document::parse(stored).is_ok_and(|old| !old.changes_to(current).is_empty());
+            stored.filter(breaks).map_or(Ok(()), |stored| write(&previous, &stored))?;
+            write(&latest, &text)?;
+        }
+        Ok(fs::read_to_string(previous).ok().and_then(|text| Document::parse(&text).ok()))
+    }
+}
