@@ -3,6 +3,7 @@
 pub mod analysis;
 mod engine;
 mod error;
+pub mod integrations;
 pub mod queue;
 mod request;
 mod state;

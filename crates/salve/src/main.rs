@@ -1,9 +1,11 @@
 //! The command line.
 
+mod app;
 mod exit;
 mod knowledge;
 mod onchain;
 mod output;
+mod pull_request;
 mod repair;
 mod scan;
 mod service;
@@ -41,6 +43,9 @@ enum Command {
     Service(service::Command),
     #[command(flatten)]
     Knowledge(knowledge::Command),
+    /// Repair the app around a contract
+    #[command(subcommand)]
+    App(app::Command),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -68,6 +73,7 @@ fn run() -> anyhow::Result<Exit> {
         Command::Onchain(command) => onchain::run(command, &settings),
         Command::Service(command) => service::run(command, &settings),
         Command::Knowledge(command) => knowledge::run(command, &settings),
+        Command::App(command) => app::run(command, &settings),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "salve", &mut script);

@@ -3,7 +3,7 @@
 use axum::{
     extract::{
         FromRequest, FromRequestParts,
-        rejection::{JsonRejection, PathRejection, QueryRejection},
+        rejection::{BytesRejection, JsonRejection, PathRejection, QueryRejection},
     },
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
@@ -94,13 +94,20 @@ impl From<StoreError> for ApiError {
     }
 }
 
+fn unreadable_body(status: StatusCode, reason: String) -> ApiError {
+    let too_large = format!("the body is over the limit of {} MiB", MAX_BODY_BYTES >> 20);
+    ApiError::new(status, if status == StatusCode::PAYLOAD_TOO_LARGE { too_large } else { reason })
+}
+
 impl From<JsonRejection> for ApiError {
     fn from(rejection: JsonRejection) -> Self {
-        let message = match rejection.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => format!("the body is over the limit of {} MiB", MAX_BODY_BYTES >> 20),
-            _ => rejection.body_text(),
-        };
-        Self::new(rejection.status(), message)
+        unreadable_body(rejection.status(), rejection.body_text())
+    }
+}
+
+impl From<BytesRejection> for ApiError {
+    fn from(rejection: BytesRejection) -> Self {
+        unreadable_body(rejection.status(), rejection.body_text())
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod dashboard;
 mod error;
+mod integrations;
 mod metrics;
 mod openapi;
 mod routes;
@@ -11,8 +12,9 @@ use std::{io, sync::Arc, time::Duration};
 
 pub use access::{Access, Credentials, GitHubSettings, GitHubSignIn, Scope, TokenSettings, new_secret};
 use axum::{Router, extract::DefaultBodyLimit, middleware, serve::ListenerExt};
+pub use integrations::WebhookSecrets;
 pub use openapi::openapi;
-use salve_pipeline::{Engine, MAX_BODY_BYTES};
+use salve_pipeline::{Engine, MAX_BODY_BYTES, integrations::Integrations};
 use tokio::{net::TcpListener, time::sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +27,8 @@ const GRACE: Duration = Duration::from_secs(8);
 #[derive(Clone)]
 pub(crate) struct App {
     pub(crate) engine: Engine,
+    pub(crate) integrations: Integrations,
+    pub(crate) webhooks: Arc<WebhookSecrets>,
     pub(crate) access: Arc<Access>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) stopping: CancellationToken,
@@ -34,10 +38,18 @@ pub(crate) struct App {
 pub async fn serve(
     listener: TcpListener,
     engine: Engine,
+    (integrations, webhooks): (Integrations, WebhookSecrets),
     access: Access,
     stopping: CancellationToken,
 ) -> io::Result<()> {
-    let app = App { engine, access: Arc::new(access), metrics: Arc::new(Metrics::new()), stopping: stopping.clone() };
+    let app = App {
+        engine,
+        integrations,
+        webhooks: Arc::new(webhooks),
+        access: Arc::new(access),
+        metrics: Arc::new(Metrics::new()),
+        stopping: stopping.clone(),
+    };
     // Otherwise an event can wait 40 ms for the acknowledgement of the one before it.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let server = axum::serve(listener, router(app)).with_graceful_shutdown(stopping.clone().cancelled_owned());

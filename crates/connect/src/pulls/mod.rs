@@ -75,7 +75,7 @@ impl Proposal {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Github {
     settings: GithubSettings,
     token: Option<SecretString>,

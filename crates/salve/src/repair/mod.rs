@@ -7,8 +7,10 @@ mod render;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use salve_connect::pulls::Proposal;
 use salve_core::{HealReport, HealStatus, Verdict};
 use salve_heal::{HealOptions, evidence::Evidence};
+use salve_pipeline::integrations::contract_proposal;
 use salve_solidity::project::Project;
 
 use self::options::{ProofArgs, ReportArgs, Shown};
@@ -17,6 +19,7 @@ use crate::{
     exit::Exit,
     onchain::ExplorerName,
     output,
+    pull_request::PullRequestArgs,
     service::{OnChain, heal_on_chain},
     settings::Settings,
 };
@@ -43,8 +46,11 @@ pub(crate) struct Heal {
     #[arg(long, group = "action")]
     check: bool,
     /// Go on to upgrade this proxy on the chain of RPC_URL, and watch it
-    #[arg(long, value_name = "PROXY", group = "action")]
+    #[arg(long, value_name = "PROXY", group = "action", conflicts_with = "pr")]
     address: Option<String>,
+    /// With --pr: the fix may be seen in a public repository, since the bug is on no chain
+    #[arg(long, requires = "pr")]
+    publish: bool,
     /// Take the compiler settings from the live code's verified source
     #[arg(long, value_enum, requires = "address")]
     explorer: Option<ExplorerName>,
@@ -61,6 +67,8 @@ pub(crate) struct Heal {
     proof: ProofArgs,
     #[command(flatten)]
     report: ReportArgs,
+    #[command(flatten)]
+    pull_request: PullRequestArgs,
 }
 
 #[derive(clap::Args)]
@@ -119,6 +127,9 @@ fn heal(args: &Heal, settings: &Settings) -> anyhow::Result<Exit> {
         anstream::eprint!("{next_step}");
     }
     args.report.save(&evidence, &report.findings)?;
+    args.pull_request.open(&project.root, settings, |repository, base, folder| {
+        Some(Proposal { discloses: !args.publish, ..contract_proposal(&report, repository, base, folder)? })
+    })?;
 
     Ok(match report.status {
         _ if !report.skipped.is_empty() => Exit::CouldNotRun,

@@ -14,6 +14,7 @@ use salve_exec::{Anvil, AnvilOptions, ExecError, write_atomically};
 use salve_pipeline::{Engine, EngineOptions, analysis::Trust, store::Store};
 use salve_server::Access;
 
+use super::integrations::Configured;
 use super::{
     deploy::{self, Deployable},
     setup::{self, Logs, ServerSettings},
@@ -49,6 +50,7 @@ pub(super) async fn run(args: Args, settings: &Settings) -> anyhow::Result<Exit>
     let data_dir = args.data_dir.map_or_else(|| setup::data_dir(settings).map(|folder| folder.join("dev")), Ok)?;
     let data_dir = std::path::absolute(data_dir)?;
     let listener = setup::bind((Ipv4Addr::LOCALHOST, args.port).into())?;
+    let integrations = Configured::read(settings, &data_dir)?;
     let store = Store::open(&data_dir)?;
     let options = server.engine(store, Trust::Own, setup::heal_options(settings, &data_dir)?)?;
 
@@ -90,7 +92,7 @@ pub(super) async fn run(args: Args, settings: &Settings) -> anyhow::Result<Exit>
     let (dispatcher, mine_every) = (setup::dispatcher(settings)?, Some(Duration::from_secs(1)));
     let engine = Engine::start(EngineOptions { chain: Some(chain), dispatcher, stand_ins, mine_every, ..options })?;
     output::text(&banner)?;
-    setup::serve(listener, engine, Access::Dev).await?;
+    setup::serve(listener, engine, integrations, Access::Dev).await?;
     Ok(Exit::Fine)
 }
 

@@ -4,6 +4,7 @@ mod demo;
 mod deploy;
 mod dev;
 mod doctor;
+mod integrations;
 mod on_chain;
 mod serve;
 mod setup;

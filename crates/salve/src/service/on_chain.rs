@@ -17,6 +17,7 @@ use salve_solidity::project::{Project, Role};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::integrations::Configured;
 use super::setup::{self, Narrator, ServerSettings};
 use crate::{
     exit::Exit,
@@ -124,7 +125,13 @@ fn invite(engine: &Engine, id: &str, stop: &CancellationToken) -> anyhow::Result
     let (url, token) = (format!("http://{}", listener.local_addr()?), new_secret());
     let tokens = vec![("salve heal".to_owned(), TokenSettings::of(&token, Scope::Operate))];
     let access = Access::Serve(Box::new(Credentials { tokens, github: None }));
-    tokio::spawn(salve_server::serve(listener, engine.clone(), access, stop.clone()));
+    tokio::spawn(salve_server::serve(
+        listener,
+        engine.clone(),
+        Configured::none().start(engine, stop)?,
+        access,
+        stop.clone(),
+    ));
     anstream::eprintln!(
         "\nEach approver runs this with their own key:\n  SALVE_TOKEN={token} salve approve {id} --server {url}\n\
          The same token opens the dashboard at {url}, which also has the files for a Safe or a timelock.\n"

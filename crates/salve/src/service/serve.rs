@@ -20,6 +20,7 @@ use salve_pipeline::{
 };
 use salve_server::{Access, Credentials, GitHubSignIn, Scope, TokenSettings, new_secret};
 
+use super::integrations::Configured;
 use super::setup::{self, Logs, ServerSettings};
 use crate::{exit::Exit, onchain, repair, settings::Settings};
 
@@ -49,6 +50,7 @@ pub(super) async fn serve(args: ServeArgs, settings: &Settings) -> anyhow::Resul
     let server: ServerSettings = settings.section("server")?;
     let data_dir = std::path::absolute(args.data_dir.map_or_else(|| setup::data_dir(settings), Ok)?)?;
     let listener = setup::bind((args.host, args.port).into())?;
+    let integrations = Configured::read(settings, &data_dir)?;
     let store = Store::open(&data_dir)?;
     let credentials = credentials(&server, settings, &data_dir)?;
     let chain = match settings.env("RPC_URL") {
@@ -65,7 +67,7 @@ pub(super) async fn serve(args: ServeArgs, settings: &Settings) -> anyhow::Resul
     let chain_id = chain.as_ref().map(|chain| chain.network().chain_id);
     let engine = Engine::start(EngineOptions { chain, dispatcher: setup::dispatcher(settings)?, ..options })?;
     tracing::info!(address = %listener.local_addr()?, chain_id, data_dir = %data_dir.display(), "listening");
-    setup::serve(listener, engine, Access::Serve(Box::new(credentials))).await?;
+    setup::serve(listener, engine, integrations, Access::Serve(Box::new(credentials))).await?;
     Ok(Exit::Fine)
 }
 

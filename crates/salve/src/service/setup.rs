@@ -32,6 +32,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 use url::Url;
 
+use super::integrations::Configured;
 use crate::{repair, settings::Settings};
 
 /// The `[server]` section of `salve.toml`.
@@ -133,14 +134,20 @@ pub(super) fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 /// Serves until a signal, and then stops the pipelines where they are.
-pub(super) async fn serve(listener: TcpListener, engine: Engine, access: Access) -> anyhow::Result<()> {
+pub(super) async fn serve(
+    listener: TcpListener,
+    engine: Engine,
+    integrations: Configured,
+    access: Access,
+) -> anyhow::Result<()> {
     // Each event stream takes a descriptor, and the usual soft limit is 1,024.
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let raised = rustix::process::Rlimit { current: files.maximum.or(files.current), ..files };
     if let Err(error) = rustix::process::setrlimit(rustix::process::Resource::Nofile, raised) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let served = salve_server::serve(listener, engine.clone(), access, on_signal()?).await;
+    let stop = on_signal()?;
+    let served = salve_server::serve(listener, engine.clone(), integrations.start(&engine, &stop)?, access, stop).await;
     engine.stop().await;
     tracing::info!("stopped");
     Ok(served?)

@@ -41,7 +41,8 @@ pub(crate) struct Caller {
 
 /// Under `dev`, refuses what a web page could make the user's browser send.
 pub(crate) async fn check_host(State(app): State<App>, request: Request, next: Next) -> ApiResult<Response> {
-    if let Access::Dev = *app.access {
+    // A webhook is signed, and arrives through a tunnel under the tunnel's name.
+    if matches!(*app.access, Access::Dev) && !request.uri().path().starts_with("/webhooks/") {
         let host = text(request.headers(), header::HOST).unwrap_or_default();
         let name = host.parse::<Authority>().map(|authority| authority.host().to_lowercase()).unwrap_or_default();
         if !["localhost", "127.0.0.1", "[::1]"].contains(&name.as_str()) {

@@ -6,12 +6,14 @@ mod service;
 mod stream;
 
 use axum::routing::{get, post};
+pub(crate) use service::Paging;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     App,
     access::github,
     error::{ApiError, ApiResult},
+    integrations,
 };
 
 const DEFAULT_PAGE: u32 = 50;
@@ -37,6 +39,7 @@ pub(crate) fn guarded() -> OpenApiRouter<App> {
         .routes(routes!(service::kb_health))
         .routes(routes!(service::metrics))
         .routes(routes!(service::openapi))
+        .merge(integrations::guarded())
 }
 
 /// Those that need none, or that check their own.
@@ -46,6 +49,7 @@ pub(crate) fn open() -> OpenApiRouter<App> {
         .route(github::START, get(github::start))
         .route(github::CALLBACK, get(github::finish))
         .route(github::SIGN_OUT, post(github::sign_out))
+        .merge(integrations::open())
 }
 
 /// One page of a list that runs from newest to oldest, and the cursor of the next. `fetch` is given the cursor to

@@ -58,11 +58,11 @@ pub(super) struct RequestLimits {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Paging {
+pub(crate) struct Paging {
     /// The `next_cursor` of the page before.
-    cursor: Option<i64>,
+    pub(crate) cursor: Option<i64>,
     #[param(minimum = 1, maximum = 500, default = 50)]
-    limit: Option<u32>,
+    pub(crate) limit: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
