@@ -1,16 +1,25 @@
-//! Runs the rules on files or folders, and prints each finding as a line of JSON.
+//! Runs the rules on a file or folder, and prints each finding as a line of JSON.
+//! With a contract's name, prints what the rules see of that contract instead.
 //!
-//! `cargo run -p salve-rules --example detect -- PATH...`
+//! `cargo run -p salve-rules --example detect -- PATH [CONTRACT]`
 
 use std::{error::Error, time::Instant};
 
+use salve_rules::{analysis::ContractAnalysis, detect::detect};
 use salve_solidity::{model::Model, project::Project};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let paths: Vec<_> = std::env::args().skip(1).collect();
-    let model = Model::read(&Project::open_all(&paths)?);
+    let mut args = std::env::args().skip(1);
+    let model = Model::read(&Project::open(args.next().ok_or("usage: detect PATH [CONTRACT]")?)?);
+    if let Some(name) = args.next() {
+        for contract in model.contracts().iter().filter(|contract| contract.name == name) {
+            let analysis = ContractAnalysis::new(&model, contract.id);
+            analysis.entries.iter().for_each(|entry| println!("{}", analysis.describe(entry)));
+        }
+        return Ok(());
+    }
     let start = Instant::now();
-    let detections = salve_rules::detect::detect(&model);
+    let detections = detect(&model);
     eprintln!("{} findings in {:.0?}; {} files skipped", detections.len(), start.elapsed(), model.skipped.len());
     for detection in detections {
         println!("{}", serde_json::to_string(&detection.finding)?);

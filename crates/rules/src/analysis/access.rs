@@ -2,7 +2,7 @@
 
 use salve_solidity::model::Type;
 
-use super::{Change, ContractAnalysis, Entry, Guard, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value};
+use super::{Change, ContractAnalysis, Effect, Entry, Guard, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value};
 
 /// What a caller needs, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,10 +87,24 @@ impl<'m> ContractAnalysis<'m> {
         if entry.gate == Gate::Role { Gate::Role } else { self.gate_of(&entry.needed_for(step)) }
     }
 
+    /// Whether it checks for a role unless the contract's own settings waive that.
+    pub fn has_optional_guard(&self, entry: &Entry<'m>) -> bool {
+        entry.requires().any(|(check, condition)| {
+            let mut branches = entry.branches_to(check).peekable();
+            branches.peek().is_some()
+                && branches.all(|it| !self.terms.depends_on(it, Taint::CHOSEN | Taint::VALUE))
+                && self.gate_of(&[condition]) == Gate::Role
+        })
+    }
+
     /// Whether a step runs only for values of `chosen` that the contract knows: an allow-list, a queue, a signature.
     pub fn vets(&self, trace: &Trace<'m>, step: &Step<'m>, chosen: TermId) -> bool {
         let terms = &self.terms;
-        let is_chosen = |id| terms.is_made_from(id, chosen);
+        // An element is known if the whole list that it comes from is.
+        let whole = terms.enclosing(chosen).filter(|&it| terms.made_of(it, Taint::INPUT)).last().unwrap_or(chosen);
+        let is_whole = |id| terms.collect(id, |term| matches!(term, Term::List(items) if items.contains(&whole)));
+        let is_chosen =
+            |id| terms.is_made_from(id, chosen) || (terms.made_of(id, Taint::HASH) && !is_whole(id).is_empty());
         let mut unknown_value = Scenario::new(terms, |id| {
             let fails = match terms[id] {
                 Term::Eq(a, b) if a != Terms::ZERO && b != Terms::ZERO => [(a, b), (b, a)].into_iter().any(|(x, y)| {
@@ -116,9 +130,10 @@ impl<'m> ContractAnalysis<'m> {
     fn anyone_can_fill(&self, place: TermId) -> bool {
         self.writes_to(place).any(|(entry, write)| {
             entry.gate == Gate::Open
-                && write.value != Terms::ZERO
+                && self.value_written(write, place).is_some_and(|value| value != Terms::ZERO)
                 && self.terms.indexed_by(write.place, Taint::INPUT)
-                && !self.terms.indexed_by(write.place, Taint::CALLER)
+                && !self.terms.indexed_by(write.place, Taint::CALLER | Taint::HASH)
+                && !self.after(&[(write.place, Terms::ZERO)], false).refutes(entry.known_at(write.step))
         })
     }
 
@@ -183,7 +198,7 @@ impl<'m> ContractAnalysis<'m> {
         let mut stranger = self.stranger(Gate::Role, Taint::CALLER);
         for entry in &self.entries {
             for (step, condition) in entry.conditions() {
-                let is_check = matches!(step.effect, super::Effect::Require(_));
+                let is_check = matches!(step.effect, Effect::Require(_));
                 let stops = stranger.truth(condition).is_some_and(|holds| !holds || !is_check);
                 if stops && (is_check || entry.gate == Gate::Role) && self.terms.depends_on(condition, Taint::CALLER) {
                     let protection = self.protection(entry, step);

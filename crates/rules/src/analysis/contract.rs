@@ -59,7 +59,8 @@ impl<'m> ContractAnalysis<'m> {
         let anchor = model.constructors(contract).last().or(functions.first().copied()).or(own.clone().next());
         let deployment = anchor.map(|anchor| run::deployment(model, contract, anchor, &mut shared));
 
-        let frames = traces.iter().chain(&deployment).flat_map(|trace| &trace.frames);
+        let frames =
+            traces.iter().flat_map(|trace| &trace.frames).chain(deployment.iter().flat_map(|it| &it.frames[1..]));
         let reached: FxHashSet<_> = frames.map(|frame| frame.function).collect();
         let is_unreached =
             |it: &&Function| it.kind == FunctionKind::Function && it.body.is_some() && !reached.contains(&it.id);

@@ -152,6 +152,14 @@ impl<'m> ContractAnalysis<'m> {
         ratios.collect()
     }
 
+    /// The terms of a sum.
+    pub fn summands(&self, sum: TermId) -> Vec<TermId> {
+        match self.terms[sum] {
+            Term::Math(BinaryOp::Add, a, b) if a != b => [self.summands(a), vec![b]].concat(),
+            _ => vec![sum],
+        }
+    }
+
     fn factors(&self, product: TermId) -> Vec<TermId> {
         match self.terms[product] {
             Term::Math(BinaryOp::Mul, a, b) if a != b => [self.factors(a), vec![b]].concat(),

@@ -1,9 +1,9 @@
 //! State that shuts a function out: reentrancy locks, and guards that let a function run once.
 
-use salve_solidity::model::{Function, FunctionId, FunctionKind};
+use salve_solidity::model::{BinaryOp, Function, FunctionId, FunctionKind};
 
 use super::{
-    ContractAnalysis, Entry, LockUse, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value,
+    ContractAnalysis, Entry, Gate, LockUse, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value,
     run::{self, Shared},
 };
 
@@ -32,7 +32,10 @@ impl<'m> ContractAnalysis<'m> {
             let mut given = Scenario::new(terms, |id| {
                 let is_given =
                     matches!(terms[id], Term::Input(_) | Term::Field(..) | Term::Index(..) | Term::Length(_));
-                (is_given || matches!(terms[id], Term::Hash(_)) || id == Terms::VALUE).then_some(Value::NonZero)
+                (is_given
+                    || matches!(terms[id], Term::Hash(_) | Term::Math(BinaryOp::BitXor, ..))
+                    || id == Terms::VALUE)
+                    .then_some(Value::NonZero)
             });
             Some(given.value(value))
         })
@@ -132,9 +135,12 @@ impl<'m> ContractAnalysis<'m> {
             let mut both = entry.stored.clone();
             both.extend(&other.stored);
             both.retain(|&(place, _)| self.terms.is_single(place));
-            !self.is_refused(&mut self.after(&both, false), entry)
+            let (mut shut, mut later) = (self.after(&entry.stored, false), self.after(&both, false));
+            let mut barriers = entry.known_at_exit().filter(|&it| shut.truth(it) == Some(false)).peekable();
+            barriers.peek().is_some()
+                && barriers.all(|it| later.truth(it) == Some(true))
                 && !self.shuts_out(entry, other)
-                && self.gate_of(&other.known_at_exit().collect::<Vec<_>>()) < super::Gate::Role
+                && self.gate_of(&other.known_at_exit().collect::<Vec<_>>()) < Gate::Role
         };
         !self.entries.iter().any(|other| !other.stored.is_empty() && reopens(other))
     }

@@ -12,6 +12,7 @@ mod lock;
 mod range;
 mod run;
 mod scenario;
+mod show;
 mod simplify;
 mod site;
 mod taint;

@@ -19,6 +19,8 @@ pub fn largest(ty: &Type) -> U256 {
     match *ty {
         Type::Uint(bits) => ones(bits.into()),
         Type::Int(bits) => ones(usize::from(bits).saturating_sub(1)),
+        Type::FixedBytes(bytes) => ones(8 * usize::from(bytes)),
+        Type::Unknown => MODEST,
         Type::Bool => U256::ONE,
         Type::Enum(_) => ones(8),
         Type::Address | Type::Contract(_) => ones(160),

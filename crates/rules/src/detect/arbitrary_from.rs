@@ -3,7 +3,9 @@
 use salve_core::{Class, Lane, Severity};
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture};
-use crate::analysis::{ContractAnalysis, Entry, Gate, Payment, Scenario, Step, Taint, Term, TermId, Terms, Value};
+use crate::analysis::{
+    Change, ContractAnalysis, Entry, Gate, Payment, Scenario, Step, Taint, Term, TermId, Terms, Value,
+};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&ARBITRARY_FROM], check };
 
@@ -56,7 +58,7 @@ fn lacks_consent<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'
     let terms = &cx.terms;
     let mut victim = Scenario::new(terms, |id| {
         let fails = match terms[id] {
-            Term::Eq(a, b) => [(a, b), (b, a)].contains(&(payer, Terms::SENDER)),
+            Term::Eq(Terms::SENDER, other) => other == payer || terms.made_of(other, Taint::VIEW),
             Term::Load { place, stored: None } => {
                 terms.indexes(place).any(|index| terms.is_made_from(index, payer)) && is_opt_in(cx, place)
             }
@@ -68,9 +70,9 @@ fn lacks_consent<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'
         fails.then_some(Value::ZERO)
     });
     let is_signed = entry.conditions().any(|(_, it)| terms.depends_on(it, Taint::SIGNER) && terms.mentions(it, payer));
-    let is_picked_token = entry.payments.iter().any(|it| it.step == step.index && it.to == Terms::THIS)
+    let is_repayment = entry.payments.iter().any(|it| it.step == step.index && it.to == Terms::THIS)
         && is_flash_repayment(entry, step, payer);
-    cx.gate_at(entry, step) < Gate::Proof && !is_signed && !is_picked_token && !victim.refutes(entry.needed_for(step))
+    cx.gate_at(entry, step) < Gate::Proof && !is_signed && !is_repayment && !victim.refutes(entry.needed_for(step))
 }
 
 /// Whether the payer was called first, and so could refuse: a flash loan's repayment.
@@ -83,7 +85,7 @@ fn is_opt_in(cx: &ContractAnalysis<'_>, place: TermId) -> bool {
     cx.writes_to(place).all(|(writer, write)| {
         writer.gate > Gate::Open
             || cx.terms.indexed_by(write.place, Taint::CALLER)
-            || cx.change(write) != crate::analysis::Change::Set
+            || cx.change(write) != Change::Set
             || cx.reads(writer, place)
     })
 }

@@ -176,7 +176,14 @@ fn truncation<'m>(
     } else {
         ranges.reach(value).min(largest(from)) > largest(to) && *to != Type::Uint(160)
     };
-    if !loses || is_round_trip || is_bits || !cx.decides(entry, value) {
+    let is_amount = || {
+        entry
+            .writes()
+            .map(|it| it.value)
+            .chain(entry.payments.iter().map(|it| it.amount))
+            .any(|it| terms.is_made_from(it, value))
+    };
+    if !loses || is_round_trip || is_bits || unpacks(cx, step) || !is_amount() {
         return None;
     }
     let is_paid_in_full =
@@ -190,6 +197,14 @@ fn truncation<'m>(
             .facts(Facts::Arithmetic(Wrap::Truncation))
             .low_unless(is_serious),
     )
+}
+
+/// Whether the function takes a word apart, so that dropping its high bits is the point.
+fn unpacks(cx: &ContractAnalysis<'_>, step: &Step<'_>) -> bool {
+    let mut shifts = false;
+    cx.model[step.site.function]
+        .walk_exprs(&mut |it| shifts |= matches!(it.kind, ExprKind::Binary { op: BinaryOp::Shr, .. }));
+    shifts
 }
 
 fn division_first<'m>(
@@ -209,9 +224,10 @@ fn division_first<'m>(
     let is_fraction = Ranges::at(cx, entry, step).is_at_most(above, below) || is_total_of(cx, below, above);
     let is_scaled = matches!(terms[above], Term::Math(BinaryOp::Mul, ..)) || terms.constant(above).is_some();
     let is_coarse = terms.constant(below).is_none_or(|divisor| divisor >= U256::from(100));
-    let is_meant = factor == below || is_scaled || !is_coarse || terms.made_of(above, Taint::CLOCK | Taint::HASH);
+    let is_meant = !is_coarse || terms.made_of(above, Taint::CLOCK | Taint::HASH);
     if (is_meant && !is_fraction)
         || is_scaled
+        || factor == below
         || !entry.outputs().any(|value| terms.is_made_from(value, product.result))
     {
         return None;

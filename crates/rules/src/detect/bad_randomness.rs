@@ -115,13 +115,16 @@ pub(super) fn draws<'t, 'm>(cx: &ContractAnalysis<'m>, trace: &'t Trace<'m>) -> 
                 (is_used && (is_seed(it.left) || is_public || is_clock_draw(cx, trace, it.left, it.result)))
                     .then_some(it.left)
             }
-            Effect::Require(condition) | Effect::Test(condition) => {
+            Effect::Require(condition) | Effect::Test(condition) if trace.changes_state() => {
                 cx.comparisons(condition).into_iter().find_map(|(a, b)| {
                     let is_guess = |seed, guess| {
-                        let is_whole = !terms
-                            .ingredients(seed)
-                            .into_iter()
-                            .any(|it| matches!(terms[it], Term::Math(BinaryOp::Rem, ..)));
+                        let is_reduced = |value| {
+                            terms
+                                .ingredients(value)
+                                .into_iter()
+                                .any(|it| matches!(terms[it], Term::Math(BinaryOp::Rem, ..)))
+                        };
+                        let is_whole = !is_reduced(seed) && !stored_seeds(cx, seed).iter().any(|it| is_reduced(it.2));
                         let is_masked = matches!(terms[seed], Term::Math(..));
                         let is_commitment = terms.made_of(seed, Taint::INPUT) && terms.made_of(guess, Taint::STORAGE);
                         (guess != Terms::ZERO || is_masked)

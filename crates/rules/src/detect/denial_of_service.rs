@@ -66,7 +66,7 @@ fn blocking<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Payment)
     let terms = &cx.terms;
     let step = &entry.steps[payment.step];
     let call = step.as_call().filter(|_| payment.asset == Asset::Ether)?;
-    let place = terms.place_of(payment.to).filter(|_| !terms.made_of(payment.to, Taint::CALLER))?;
+    let place = terms.place_of(payment.to).filter(|_| !terms.made_of(payment.to, Taint::CHOSEN))?;
     let must_succeed = match call.success {
         Some(success) => {
             entry.requires().any(|(check, it)| terms.mentions(it, success) && entry.accompanies(check, step))

@@ -53,10 +53,10 @@ const APPROVAL_RACE: Rule = Rule {
     id: "approval-race",
     class: Class::FrontRunning,
     lane: Lane::Static,
-    severity: Severity::Info,
+    severity: Severity::Low,
     summary: "An allowance is replaced without regard to what is left of it.",
-    explanation: "ERC-20's own `approve` works this way, so this is for information. It is graded low in a token that \
-        offers a safe way to change an allowance beside it, since its authors mean to avoid the race.",
+    explanation: "ERC-20 itself defines `approve` this way, so it is graded low, and reported only where the token is your own \
+        code.",
     story: "The owner lowers an allowance. The spender uses the old one first, and then the new one.",
     remedy: "Have users set the allowance to zero first, or change it by a difference.",
     fixture: fixture!("front-running"),
@@ -160,39 +160,47 @@ fn copyable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
         let message = format!("`{function}` pays its caller, whom the signature does not name");
         return signed.pays_any_caller().then(|| Hit::new(&COPYABLE, cx, (entry, signed.step), message));
     }
-    let is_secret =
-        |id| terms.made_of(id, Taint::HASH) && terms.made_of(id, Taint::INPUT) && !terms.made_of(id, Taint::CALLER);
-    let (check, proof) = entry.conditions().find(|&(_, it)| {
-        let is_key = |place| {
-            terms.indexes(place).any(is_secret)
-                && !cx
-                    .writes_to(place)
-                    .any(|(writer, write)| writer.is(entry) && terms.made_of(write.value, Taint::CALLER))
-        };
-        cx.compares(it, is_secret, |other| {
-            other != Terms::ZERO && !terms.depends_on(other, Taint::CALLER) && !terms.made_of(other, Taint::INPUT)
-        }) || (cx.after(&[], false).truth(it).is_none()
-            && matches!(terms[it], Term::Not(_))
-            && terms.places(it).into_iter().any(is_key))
-    })?;
-    let is_unnamed = |to| terms.made_of(to, Taint::CHOSEN) && !terms.mentions(proof, to);
-    let paid = entry.payments.iter().find(|it| it.is_out() && is_unnamed(it.to)).map(|it| &entry.steps[it.step]);
-    let prize = paid.or_else(|| {
-        let mut writes = entry.writes();
-        writes
-            .find(|&it| {
-                it.value == Terms::SENDER || (cx.change(it).is_credit() && terms.indexed_by(it.place, Taint::SENDER))
-            })
-            .map(|it| it.step)
-    })?;
-    // A commitment of the caller's own helps only if it had to be there before this block.
+    let is_secret = |id| {
+        !matches!(terms[id], Term::Load { .. })
+            && terms.made_of(id, Taint::HASH)
+            && terms.made_of(id, Taint::INPUT)
+            && !terms.made_of(id, Taint::CALLER)
+    };
+    let is_answer = |other| other != Terms::ZERO && !terms.made_of(other, Taint::CHOSEN);
+    let is_voucher = |&place: &TermId| cx.variables(place).next().is_some() && terms.indexes(place).any(is_secret);
+    let by_answer = entry.conditions().find(|&(_, it)| {
+        cx.compares(it, is_secret, |other| is_answer(other) && !terms.depends_on(other, Taint::CALLER))
+    });
+    // A voucher is a record under the hash of its code, which has to exist.
+    let by_voucher = || {
+        entry.requires().find(|&(_, it)| {
+            terms
+                .places(it)
+                .into_iter()
+                .filter(is_voucher)
+                .any(|place| cx.after(&[(place, Terms::ZERO)], false).truth(it) == Some(false))
+        })
+    };
+    let (check, proof) = by_answer.or_else(by_voucher)?;
+    let is_named = |to| terms.enclosing(to).any(|part| terms.mentions(proof, part));
+    let paid = entry.payments.iter().find(|it| it.is_out() && terms.made_of(it.to, Taint::CHOSEN) && !is_named(it.to));
+    let credited = || {
+        entry.writes().find(|&it| {
+            (it.value == Terms::SENDER && by_answer.is_some())
+                || (cx.change(it).is_credit() && terms.indexed_by(it.place, Taint::SENDER))
+        })
+    };
+    let prize = paid.map(|it| &entry.steps[it.step]).or_else(|| Some(credited()?.step))?;
     let others: Vec<_> =
         entry.needed_for(prize).into_iter().filter(|&it| it != proof && terms.depends_on(it, Taint::CALLER)).collect();
     let message =
         format!("the answer that `{function}` checks is not tied to its caller, so anyone can copy it and be paid");
-    (cx.gate_of(&others) == Gate::Open).then(|| {
-        Hit::new(&COPYABLE, cx, (entry, check), message).related_step(cx, (entry, prize), "the caller is rewarded here")
-    })
+    let hit = Hit::new(&COPYABLE, cx, (entry, check), message).related_step(
+        cx,
+        (entry, prize),
+        "the caller is rewarded here",
+    );
+    (cx.gate_of(&others) == Gate::Open && !terms.depends_on(proof, Taint::CALLER)).then_some(hit)
 }
 
 /// A bet whose move is stored in the clear and settled against other players' moves.
@@ -270,7 +278,7 @@ fn approval<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
             && terms.indexes(write.place).count() == 2
             && matches!(terms[write.value], Term::Input(_))
     })?;
-    let has_safe_way = cx.writes_to(write.place).any(|(_, other)| cx.change(other).is_credit());
+
     let hit = Hit::new(
         &APPROVAL_RACE,
         cx,
@@ -278,5 +286,5 @@ fn approval<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
         "a spender can use the old allowance just before this replaces it",
     );
     let hit = hit.site(name_of(entry.function)).related_step(cx, (entry, write.step), "it is replaced here");
-    (!cx.reads(entry, write.place)).then(|| hit.severity(if has_safe_way { Severity::Low } else { Severity::Info }))
+    (!cx.reads(entry, write.place)).then_some(hit)
 }

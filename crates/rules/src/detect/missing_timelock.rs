@@ -111,6 +111,10 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 
 fn queue<'a, 'm>(cx: &ContractAnalysis<'m>, entry: &'a Entry<'m>) -> Option<Queue<'a, 'm>> {
     let terms = &cx.terms;
+    // A queue that hands the change to another contract leaves the waiting to it.
+    if entry.calls().any(|(step, call)| !call.is_static && entry.payments.iter().all(|it| it.step != step.index)) {
+        return None;
+    }
     entry.writes().find_map(|stamp| {
         let fields = match &terms[stamp.value] {
             Term::Record(fields) => fields.clone(),

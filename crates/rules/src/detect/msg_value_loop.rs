@@ -24,7 +24,11 @@ const VALUE_IN_LOOP: Rule = Rule {
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions().filter(|entry| entry.function.mutability == Mutability::Payable) {
-        let found = entry.steps.iter().find_map(|step| Some((step, step.in_loop?, recount(cx, entry, step)?)));
+        let found = entry.steps.iter().find_map(|step| {
+            // Assembly uses a loop with no condition as a block that it can break out of.
+            let repeated = entry.loops_around(step).find(|&index| entry.loops[index].condition != Terms::ONE)?;
+            Some((step, repeated, recount(cx, entry, step)?))
+        });
         let Some((step, repeated, how)) = found else { continue };
         let whole_loop = entry.loops[repeated].span;
         let hit =

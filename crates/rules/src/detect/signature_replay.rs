@@ -122,7 +122,7 @@ impl<'e, 'm> Signed<'e, 'm> {
     /// Whether the signer fixed every input that a value depends on.
     fn covers(&self, value: TermId) -> bool {
         let terms = &self.cx.terms;
-        value == self.signer
+        terms.is_made_from(value, self.signer)
             || self.leaves(value).into_iter().all(|leaf| {
                 terms.mentions(self.digest, leaf) || terms.mentions(self.signature, leaf) || self.is_pinned(leaf)
             })

@@ -52,7 +52,7 @@ const UNLOCKED: Rule = Rule {
 /// Whether an open function that can run again is the contract's set-up, as opposed to a setter that lacks a guard.
 pub(super) fn sets_up<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> bool {
     let configured: Vec<_> = configured(cx, entry).collect();
-    if entry.gate != Gate::Open || configured.is_empty() || cx.takes_payment(entry) {
+    if entry.gate != Gate::Open || cx.has_optional_guard(entry) || configured.is_empty() || cx.takes_payment(entry) {
         return false;
     }
     let is_only_source = |write: &Write<'_, 'm>| !cx.setups().any(|setup| cx.writes(setup, write.place));
@@ -77,7 +77,12 @@ fn configured<'e, 'm>(cx: &'e ContractAnalysis<'m>, entry: &'e Entry<'m>) -> imp
     entry.writes().filter(move |&write| {
         let is_setting = terms.is_single(write.place) && terms.made_of(write.value, Taint::CHOSEN);
         let is_grant = cx.is_role(write.place) && terms.indexed_by(write.place, Taint::CHOSEN);
-        cx.change(write) == Change::Set && (is_setting || is_grant)
+        let is_if_unset = || {
+            entry
+                .branches_to(write.step)
+                .any(|it| matches!(terms[it], Term::Eq(old, Terms::ZERO) if terms.place_of(old) == Some(write.place)))
+        };
+        cx.change(write) == Change::Set && (is_setting || is_grant) && !is_if_unset()
     })
 }
 

@@ -62,7 +62,7 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, call
         return Some(Hit::new(&CHOSEN_CODE, cx, (entry, step), message).facts(facts()));
     }
     let is_in_first_slots = place.is_some_and(|place| matches!(terms[place], Term::State(_)));
-    let has_plain_state = || cx.model.state_variables(cx.contract.id).any(|variable| variable.ty.is_account());
+    let has_plain_state = || cx.model.state_variables(cx.contract.id).any(|variable| !variable.ty.is_reference());
     let is_fixed =
         is_in_first_slots || terms.constant(call.target).is_some() || matches!(terms[call.target], Term::Immutable(_));
     if !is_open || !is_fixed || !has_plain_state() {

@@ -6,7 +6,7 @@ use salve_solidity::model::{
 };
 
 use super::Runner;
-use crate::analysis::{Effect, Operation, Taint, Term, TermId, Terms};
+use crate::analysis::{Effect, Operands, Operation, Taint, Term, TermId, Terms};
 
 fn in_storage(expr: &Expr) -> bool {
     matches!(expr.location, Some(Location::Storage | Location::Transient))
@@ -21,6 +21,11 @@ enum Target<'m> {
 impl<'m> Runner<'_, 'm> {
     pub(super) fn eval(&mut self, expr: &'m Expr) -> TermId {
         self.evaluated += 1;
+        let value = self.compute(expr);
+        if self.state.caller_alias == Some(value) { Terms::SENDER } else { value }
+    }
+
+    fn compute(&mut self, expr: &'m Expr) -> TermId {
         if let Some(place) = self.place(expr) {
             return if expr.ty.is_reference() { self.load(place) } else { self.read(place) };
         }
@@ -100,7 +105,7 @@ impl<'m> Runner<'_, 'm> {
         }
     }
 
-    pub(super) fn eval_all(&mut self, exprs: &'m [Expr]) -> crate::analysis::Operands {
+    pub(super) fn eval_all(&mut self, exprs: &'m [Expr]) -> Operands {
         exprs.iter().map(|expr| self.eval(expr)).collect()
     }
 
@@ -312,7 +317,7 @@ impl<'m> Runner<'_, 'm> {
                 let new = self.terms.intern(record);
                 self.assign(Target::Other(base), new, span);
             }
-            ExprKind::Index { base, .. } => {
+            ExprKind::Index { base, .. } | ExprKind::Property { base, .. } => {
                 let old = self.eval(base);
                 let new = self.terms.apply("with", &[old, value]);
                 self.assign(Target::Other(base), new, span);

@@ -109,6 +109,9 @@ impl<'m> Runner<'_, 'm> {
         let result = self.terms.intern(Term::Returned { id: self.terms.fresh_id(), operands, taint });
         message.result = result;
         self.last_returned = Some(result);
+        if !message.is_static {
+            self.facts_before_call = self.trace.facts.len();
+        }
         self.record(Effect::Call(Box::new(message)), span);
         result
     }

@@ -8,7 +8,7 @@ mod state;
 mod stmt;
 
 use rustc_hash::FxHashMap;
-use salve_solidity::model::{ContractId, Function, FunctionId, Invocation, Invoked, Model, Span, VariableId};
+use salve_solidity::model::{ContractId, Dispatch, Function, FunctionId, Invocation, Invoked, Model, Span, VariableId};
 
 use self::state::State;
 use super::{Effect, Frame, Site, Step, Taint, Term, TermId, Terms, Trace};
@@ -43,6 +43,8 @@ struct Runner<'a, 'm> {
     /// What the current assembly block has put in memory, by address.
     memory: Vec<(TermId, TermId)>,
     last_returned: Option<TermId>,
+    /// How many facts there were at the latest call that can change state.
+    facts_before_call: usize,
     evaluated: usize,
 }
 
@@ -120,6 +122,7 @@ impl<'a, 'm> Runner<'a, 'm> {
             halted: Vec::new(),
             memory: Vec::new(),
             last_returned: None,
+            facts_before_call: 0,
             evaluated: 0,
         }
     }
@@ -182,9 +185,7 @@ impl<'a, 'm> Runner<'a, 'm> {
     fn run_modifier(&mut self, function: &'m Function, index: usize, invocation: &'m Invocation) {
         self.at.statement = invocation.span;
         let modifier = match invocation.target {
-            Invoked::Modifier(id) => {
-                Some(&self.model[self.model.dispatch(self.contract, id, salve_solidity::model::Dispatch::Virtual)])
-            }
+            Invoked::Modifier(id) => Some(&self.model[self.model.dispatch(self.contract, id, Dispatch::Virtual)]),
             Invoked::Base(_) => return self.run_from_modifier(function, index + 1),
             Invoked::Unknown => None,
         };

@@ -4,7 +4,7 @@ use salve_solidity::model::{Span, VariableId};
 
 use super::Runner;
 use crate::analysis::{
-    Effect, Term, TermId, Terms,
+    Effect, Taint, Term, TermId, Terms,
     trace::{Fact, Path},
 };
 
@@ -16,6 +16,8 @@ pub(super) struct State {
     /// Of the current function and its modifiers. A storage pointer holds a `Load` of its place.
     pub(super) locals: Vec<(VariableId, TermId)>,
     pub(super) stored: Vec<(TermId, TermId)>,
+    /// An input that was checked to be the caller.
+    pub(super) caller_alias: Option<TermId>,
 }
 
 fn lookup<K: PartialEq>(pairs: &[(K, TermId)], key: K) -> Option<TermId> {
@@ -24,7 +26,7 @@ fn lookup<K: PartialEq>(pairs: &[(K, TermId)], key: K) -> Option<TermId> {
 
 impl State {
     pub(super) fn start() -> Self {
-        Self { alive: true, path: None, locals: Vec::new(), stored: Vec::new() }
+        Self { alive: true, path: None, locals: Vec::new(), stored: Vec::new(), caller_alias: None }
     }
 
     pub(super) fn get(&self, variable: VariableId) -> Option<TermId> {
@@ -74,6 +76,11 @@ impl Runner<'_, '_> {
         } else if self.decided(condition).is_none() {
             self.trace.facts.push(Fact { parent: self.state.path, condition, is_branch });
             self.state.path = Some(self.trace.facts.len() - 1);
+            if let Term::Eq(Terms::SENDER, other) = self.terms[condition]
+                && matches!(self.terms[other], Term::Input(_) | Term::Field(..))
+            {
+                self.state.caller_alias = Some(other);
+            }
         }
     }
 
@@ -83,7 +90,9 @@ impl Runner<'_, '_> {
             return Some(!value.is_zero());
         }
         let facts = std::iter::successors(self.state.path, |&fact| self.trace.facts[fact].parent);
-        facts.map(|fact| self.trace.facts[fact].condition).find_map(|known| {
+        // Another contract may have called back and changed storage.
+        let oldest = if self.terms.depends_on(condition, Taint::STORAGE) { self.facts_before_call } else { 0 };
+        facts.take_while(|&fact| fact >= oldest).map(|fact| self.trace.facts[fact].condition).find_map(|known| {
             (known == condition || self.terms.are_opposite(known, condition)).then_some(known == condition)
         })
     }
@@ -155,6 +164,7 @@ impl Runner<'_, '_> {
             return;
         }
         let condition = self.join_paths(other.path);
+        self.state.caller_alias = self.state.caller_alias.filter(|&alias| other.caller_alias == Some(alias));
         for (variable, theirs) in other.locals {
             let ours = self.state.get(variable).unwrap_or(theirs);
             let value = self.terms.choice(condition, theirs, ours);

@@ -69,7 +69,7 @@ const ARRAY_ESCAPE: Rule = Rule {
 };
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
-    for entry in cx.actions().filter(|entry| entry.gate < Gate::Proof) {
+    for entry in cx.actions().filter(|entry| entry.gate < Gate::Proof && !cx.has_optional_guard(entry)) {
         hits.extend(records::array_escape(cx, entry));
         if unprotected_initializer::sets_up(cx, entry) || unprotected_upgrade::open_upgrade(cx, entry).is_some() {
             continue;

@@ -9,7 +9,8 @@ use crate::{
 pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     let totals = totals(cx);
     for entry in cx.actions().filter(|entry| cx.is_users(entry.function.span)) {
-        let mut balances = entry.writes().filter(|write| !cx.terms.is_single(write.place));
+        let mut balances =
+            entry.writes().filter(|it| !cx.terms.is_single(it.place) && cx.variables(it.place).next().is_some());
         let update = balances.find_map(|write| {
             missing_total(cx, entry, write, &totals).or_else(|| missing_settlement(cx, entry, write))
         });
@@ -189,6 +190,11 @@ fn missing_check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit
                     terms.is_single(place)
                         && !matches!(terms[place], Term::Length(_))
                         && own.contains(&(place, false))
+                        && cx.compares(
+                            condition,
+                            |side| cx.summands(side).into_iter().any(|it| terms.place_of(it) == Some(place)),
+                            |limit| limit != Terms::ZERO && !terms.made_of(limit, Taint::INPUT),
+                        )
                         && !entry.conditions().any(|(_, it)| terms.reads(it, place))
                 };
                 let is_own_matter =

@@ -57,7 +57,20 @@ impl<'a, 'm> Window<'a, 'm> {
             }
             _ => false,
         };
-        earlier.any(|read| terms.overlap(read.1, write.place)) || (pays_for_call && !terms.is_single(write.place))
+        let was_used =
+            earlier.any(|read| terms.overlap(read.1, write.place)) || (pays_for_call && !terms.is_single(write.place));
+        was_used && !self.is_checked_again(write.place)
+    }
+
+    /// Whether a check of a place from before the call is repeated after it, on a fresh reading.
+    fn is_checked_again(&self, place: TermId) -> bool {
+        let (entry, call) = (self.entry, self.call.index);
+        entry.requires().filter(|(check, it)| check.index > call && self.cx.terms.places(*it).contains(&place)).any(
+            |(check, it)| {
+                entry.requires().any(|(first, same)| first.index < call && same == it)
+                    && entry.reads.iter().any(|read| read.1 == place && (call + 1..=check.index).contains(&read.0))
+            },
+        )
     }
 
     /// Whether a function can run during the call, for the same account or record as `place`.
