@@ -10,6 +10,7 @@ use crate::{
     world::{ActorKind, Subject, World},
 };
 
+const ATTACKER_ONLY_EPISODES: usize = 4;
 const EPISODE_LENGTHS: [usize; 5] = [6, 12, 24, 24, 48];
 
 /// A sequence whose last call does harm.
@@ -41,6 +42,7 @@ pub struct Hunt<'a, 'w> {
     pub evm: Evm,
     pub history: Vec<Past>,
     inherited: usize,
+    episode: usize,
     generator: &'a mut Generator<'w>,
     dice: &'a mut Xoshiro256PlusPlus,
 }
@@ -59,6 +61,12 @@ impl Hunt<'_, '_> {
         let contract = self.chance(75);
         let mut attackers = self.world.actors_of(ActorKind::Attacker);
         attackers.find(|actor| actor.contract == contract).map_or(Address::ZERO, |actor| actor.address)
+    }
+
+    /// The attacker, since its witness reads best; once that has failed for a while, sometimes anyone.
+    pub fn suspect(&mut self) -> Option<Address> {
+        let attacker = self.attacker();
+        (self.episode < ATTACKER_ONLY_EPISODES || self.chance(60)).then_some(attacker)
     }
 
     /// A call of the function with arguments that were mended to make it succeed. It may still fail. It is undone.
@@ -154,8 +162,15 @@ impl Search<'_> {
             }
             generator.restart();
             let (evm, history) = (start.clone(), Vec::new());
-            let mut hunt =
-                Hunt { world: self.world, evm, history, inherited: 0, generator: &mut generator, dice: &mut dice };
+            let mut hunt = Hunt {
+                world: self.world,
+                evm,
+                history,
+                inherited: 0,
+                episode,
+                generator: &mut generator,
+                dice: &mut dice,
+            };
             let length = EPISODE_LENGTHS[episode % EPISODE_LENGTHS.len()].min(left);
             left -= length;
             if let Some(found) = self.episode(&mut hunt, episode, length) {

@@ -53,6 +53,7 @@ impl World {
         let (actors, mocks) = (builder.world.actors.len(), builder.world.mocks.len());
         custom.calls.iter().try_for_each(|call| builder.custom_call(call, Purpose::Configure))?;
         builder.wire()?;
+        builder.supply_parameters()?;
         builder.fund(actors, mocks)?;
         builder.finish()
     }

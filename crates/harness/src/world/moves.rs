@@ -129,8 +129,8 @@ impl Moves<'_> {
 
     fn of_forcer(&mut self, mock: &Mock) {
         let data = Bytes::from(self.world.target.into_word());
-        for (wei, amount) in [(1, "1 wei"), (100 * ETHER, "100 ether")] {
-            let name = format!("{amount} is forced into the contract");
+        for wei in [1, 100 * ETHER] {
+            let name = "ether is forced into the contract".to_owned();
             self.push(mock, MoveKind::Donation, name, data.clone()).call.value = U256::from(wei);
         }
     }

@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, Bytes};
 use alloy_sol_types::{SolCall, sol};
 use salve_evm::{Trace, Tx};
-use salve_solidity::model::{Function, FunctionKind, Type};
+use salve_solidity::model::{Function, FunctionKind, Model, Type, Variable, VariableId};
 
 use super::{ActorKind, Purpose, WorldError, arguments::Choices, build::Builder, flow::Source, guess, shape::written};
 
@@ -22,6 +22,20 @@ impl<'a> Builder<'a> {
         for entry in self.model.entries(self.contract) {
             if self.world.actors.len() < MAX_ACTORS && self.is_connector(entry) {
                 self.connect(entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A mock of each kind that callers pass to the contract, where the set-up has made none.
+    pub(super) fn supply_parameters(&mut self) -> Result<(), WorldError> {
+        let model = self.model;
+        let parameters = model.entries(self.contract).into_iter().flat_map(|entry| &entry.parameters);
+        for parameter in parameters.flat_map(|&id| accounts_in(model, id)) {
+            let uses = self.flow.uses(Source::Variable(parameter.id));
+            let kind = guess::mock_kind(model, &parameter.name, &uses).filter(|_| !uses.names.is_empty());
+            if let Some(kind) = kind.filter(|&kind| self.world.mocks_of(kind).next().is_none()) {
+                self.mock(&format!("other{kind:?}"), kind, &uses)?;
             }
         }
         Ok(())
@@ -100,4 +114,17 @@ impl<'a> Builder<'a> {
         });
         sender.map_or(Ok(None), |from| self.attempt(self.call(Purpose::Configure, from, data.clone())))
     }
+}
+
+/// The parameter if it holds accounts, or those of its fields that do.
+fn accounts_in(model: &Model, parameter: VariableId) -> Vec<&Variable> {
+    let item = |variable: &Variable| match &variable.ty {
+        Type::Array(item, _) => Type::clone(item),
+        other => other.clone(),
+    };
+    let candidates = match item(&model[parameter]) {
+        Type::Struct(id) => model[id].fields.clone(),
+        _ => vec![parameter],
+    };
+    candidates.into_iter().map(|id| &model[id]).filter(|variable| item(variable).is_account()).collect()
 }

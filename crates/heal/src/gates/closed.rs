@@ -2,7 +2,7 @@
 
 use alloy_primitives::Address;
 use itertools::Itertools;
-use salve_core::{Counterexample, Finding, Gate, GateStatus, Witness};
+use salve_core::{Class, Counterexample, Finding, Gate, GateStatus, Witness};
 use salve_harness::{
     fuzz::{Call, Trigger, describe},
     witness::{Found, Replay, Search, harm_of, replay},
@@ -33,10 +33,9 @@ pub(super) fn check(trial: &Trial) -> (Gate, Vec<usize>) {
         let gates = gates.collect_vec();
         for (detection, gate) in &gates {
             let finding = &detection.finding;
-            let is_beside = |other: &Finding| (&other.file, &other.function) == (&finding.file, &finding.function);
-            let is_covered = gates.iter().any(|(other, gate)| {
-                is_beside(&other.finding) && gate.as_ref().is_ok_and(|gate| gate.status == GateStatus::Pass)
-            });
+            let mut passed =
+                gates.iter().filter(|(_, gate)| gate.as_ref().is_ok_and(|it| it.status == GateStatus::Pass));
+            let is_covered = passed.any(|(other, _)| covers(trial, &other.finding, finding));
             match gate {
                 Ok(gate) => checks.absorb(gate.clone(), (trial.pairs.len() > 1).then(|| pair.new.name())),
                 Err(reason) if has_test || is_covered => checks.note(format!("{}: {reason}", title(finding))),
@@ -74,8 +73,27 @@ pub(super) fn role_holders(trial: &Trial, detection: &Detection, old: &World) ->
 }
 
 fn probe(trial: &Trial, detection: &Detection, old: &World) -> Result<Probe, String> {
-    let author = if matches!(trial.claim.aim, Aim::WhatItTouches) { Author::Person } else { Author::Salve };
-    Probe::of(&trial.old.model, detection, old, author)
+    Probe::of(&trial.old.model, detection, old, author(trial))
+}
+
+/// Whether the witness of one finding also stands for another that has none, as when one edit closes both.
+fn covers(trial: &Trial, shown: &Finding, unshown: &Finding) -> bool {
+    // These triggers excuse refusals of ordinary calls, so a false alarm would let our own fix shut users out.
+    let is_about_roles = matches!(
+        unshown.class,
+        Class::AccessControl
+            | Class::ArbitraryFrom
+            | Class::UnprotectedInitializer
+            | Class::UnprotectedUpgrade
+            | Class::UnsafeDelegatecall
+            | Class::Logic
+    );
+    (&shown.file, &shown.function) == (&unshown.file, &unshown.function)
+        || shown.class == unshown.class && (!is_about_roles || author(trial) == Author::Person)
+}
+
+fn author(trial: &Trial) -> Author {
+    if matches!(trial.claim.aim, Aim::WhatItTouches) { Author::Person } else { Author::Salve }
 }
 
 fn title(finding: &Finding) -> String {

@@ -1,12 +1,18 @@
 //! Reads and rewrites the arguments of a call.
 
-use alloy_dyn_abi::{DynSolType, DynSolValue, JsonAbiExt, Specifier};
-use alloy_json_abi::Function;
+use alloy_dyn_abi::{DynSolType, DynSolValue};
+use alloy_json_abi::{Function, Param};
 use alloy_primitives::{Address, B256, Bytes, U256};
 use salve_harness::{fuzz::Call, world::World};
 
 pub(super) fn decode(world: &World, call: &Call) -> Option<Vec<DynSolValue>> {
-    world.subject.function(&call.data)?.abi_decode_input(&call.data[4..]).ok()
+    let types = world.subject.function(&call.data)?.inputs.iter().map(type_of).collect::<Option<_>>()?;
+    DynSolType::Tuple(types).abi_decode_params(&call.data[4..]).ok()?.as_tuple().map(<[_]>::to_vec)
+}
+
+/// By its canonical name, so that a struct is a plain tuple.
+fn type_of(input: &Param) -> Option<DynSolType> {
+    DynSolType::parse(&input.selector_type()).ok()
 }
 
 pub(super) fn encode(selector: &[u8], values: Vec<DynSolValue>) -> Bytes {
@@ -57,11 +63,11 @@ pub(super) fn borrowed(world: &World, function: &Function, like: Option<&Call>) 
     let mut given: Vec<_> = given.into_iter().flatten().collect();
     let someone = like.map_or(Address::repeat_byte(0x11), |call| call.from);
     let values = function.inputs.iter().map(|input| {
-        let fits = |other: &alloy_json_abi::Param| other.selector_type() == input.selector_type();
+        let fits = |other: &Param| other.selector_type() == input.selector_type();
         let named = given.iter().position(|(other, _)| fits(other) && other.name == input.name);
         match named.or_else(|| given.iter().position(|(other, _)| fits(other))) {
             Some(at) => given.remove(at).1,
-            None => input.resolve().map_or(DynSolValue::Bool(false), |ty| plain(&ty, someone)),
+            None => type_of(input).map_or(DynSolValue::Bool(false), |ty| plain(&ty, someone)),
         }
     });
     encode(function.selector().as_slice(), values.collect())

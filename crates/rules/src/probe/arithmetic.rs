@@ -95,7 +95,8 @@ impl Arithmetic {
                 Operation::Sub => &[opcode::SUB, opcode::ADD],
                 Operation::Mul => &[opcode::MUL],
                 Operation::Pow => &[opcode::EXP],
-                _ => &[opcode::DIV],
+                // A checked division is a jump to a routine, with the operands below its address.
+                _ => &[opcode::DIV, opcode::JUMP],
             };
             // An optimiser turns a subtraction of a constant into an addition, and may blur the source range.
             let matching = |opcode: u8, exact: bool| -> Vec<usize> {
@@ -130,7 +131,7 @@ impl Arithmetic {
     }
 
     fn wraps(&self, hit: &Hit) -> bool {
-        let [left, right, _] = hit.operands;
+        let [left, right] = operands(hit);
         let (a, b) = (I256::from_raw(left), I256::from_raw(right));
         let result = match (self.operation, self.signed) {
             (Operation::Div, _) => return left.checked_rem(right).is_some_and(|rest| !rest.is_zero()),
@@ -156,7 +157,7 @@ impl Arithmetic {
     /// Operands to put in place of the present ones, so that the operation just wraps.
     fn remedies(&self, hit: &Hit) -> Vec<(U256, U256)> {
         let limit = U256::MAX >> (256 - self.bits + usize::from(self.signed));
-        let [left, right, _] = hit.operands;
+        let [left, right] = operands(hit);
         let beyond = |other: U256| match self.operation {
             Operation::Add => limit.saturating_sub(other).saturating_add(U256::ONE),
             Operation::Sub => other.saturating_add(U256::ONE),
@@ -165,6 +166,11 @@ impl Arithmetic {
         };
         vec![(right, beyond(left)), (left, beyond(right))]
     }
+}
+
+fn operands(hit: &Hit) -> [U256; 2] {
+    let [first, second, third] = hit.operands;
+    if hit.opcode == opcode::JUMP { [second, third] } else { [first, second] }
 }
 
 impl Rule for Arithmetic {}
@@ -196,7 +202,7 @@ impl Hazard for Arithmetic {
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
         let (world, attacker) = (hunt.world, hunt.attacker());
         let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
-        let from = hunt.chance(60).then_some(attacker);
+        let from = hunt.suspect();
         let (call, _) = hunt.attempt(entry, from);
         let trace = self.old.run(world, &hunt.evm, &call);
         let hits: Vec<Hit> = self.old.hits(&trace).copied().collect();
@@ -240,7 +246,7 @@ impl Hazard for Arithmetic {
         if !acts_alike(&old, &actual) {
             return None;
         }
-        let [left, right, _] = hit.operands;
+        let [left, right] = operands(hit);
         let what = match self.operation {
             Operation::Add => format!("{right} + {left} wraps"),
             Operation::Sub if hit.opcode == opcode::SUB => format!("{left} - {right} wraps"),

@@ -68,8 +68,7 @@ impl Hazard for RepeatableClaim {
     }
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
-        let attacker = hunt.attacker();
-        let from = hunt.chance(60).then_some(attacker);
+        let from = hunt.suspect();
         hunt.working(&self.entries.0, from).map(|(call, _)| vec![call.clone(), at_once(&call)]).into_iter().collect()
     }
 

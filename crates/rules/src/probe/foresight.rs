@@ -1,6 +1,8 @@
 //! An outcome that is decided by the block, which a caller can foresee and a proposer can choose.
 
-use alloy_primitives::{Selector, U256};
+use alloy_primitives::{Selector, U256, keccak256};
+use salve_evm::{Evm, Trace, Tx};
+use salve_harness::world::World;
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
     witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
@@ -8,7 +10,7 @@ use salve_harness::{
 
 use super::{
     Rule,
-    target::{Entries, Target, function_name, trial},
+    target::{Entries, Target, at_once, function_name, same_shape, simulate, trial},
 };
 
 const BLOCKS_TRIED: u64 = 12;
@@ -38,8 +40,7 @@ impl Hazard for Foresight {
     }
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
-        let attacker = hunt.attacker();
-        let from = hunt.chance(60).then_some(attacker);
+        let from = hunt.suspect();
         let Some((call, _)) = hunt.working(&self.entries.0, from) else { return Vec::new() };
         (0..3).map(|later| vec![Call { warp: call.warp + later, roll: call.roll + later, ..call.clone() }]).collect()
     }
@@ -50,7 +51,12 @@ impl Hazard for Foresight {
         let gauges: Vec<Gauge> = world.actors.iter().flat_map(|actor| Gauge::holdings(world, actor.address)).collect();
         let before = Gauge::read_all(&gauges, evm);
         let mut after = |later: u64| {
-            trial(evm, &[&Call { warp: later, roll: later, ..call.clone() }], |evm, _| Gauge::read_all(&gauges, evm))
+            let mark = evm.mark();
+            evm.advance(later, later);
+            evm.block.prevrandao = (0..later).fold(evm.block.prevrandao, |randomness, _| keccak256(randomness));
+            let readings = trial(evm, &[call], |evm, _| Gauge::read_all(&gauges, evm));
+            evm.rollback(mark);
+            readings
         };
         let now = after(0).filter(|now| *now != before && self.entries.include(world, call))?;
         let later: Vec<Vec<U256>> = (1..=BLOCKS_TRIED).filter_map(after).collect();
@@ -72,5 +78,70 @@ impl Hazard for Foresight {
             text: format!("the block decides {function}: {seen} in this one, and not in one a few seconds later"),
             check,
         })
+    }
+}
+
+/// Something that happens only in a block with one exact timestamp, which may never be made.
+pub(super) struct ExactMoment {
+    entries: Entries,
+}
+
+impl ExactMoment {
+    pub(super) fn new(target: &Target<'_>) -> Self {
+        Self { entries: target.entries.clone() }
+    }
+}
+
+/// The call as it runs at an earlier time that it compares the present with, if it fails now and works then.
+fn missed(world: &World, evm: &mut Evm, call: &Call) -> Option<(u64, Trace)> {
+    let (call, now) = (at_once(call), evm.block.timestamp);
+    evm.cover(world.implementation_in(evm));
+    let trace = Some(evm.simulate(&Tx { comparisons: true, ..call.tx(evm) })).filter(|trace| !trace.succeeded())?;
+    let compared = trace.comparisons.iter().filter(|it| [it.left, it.right].contains(&U256::from(now)));
+    let mut moments = compared.map(|it| it.left.min(it.right).saturating_to::<u64>()).filter(|moment| *moment < now);
+    moments.find_map(|moment| {
+        let mut at = |time: u64| {
+            evm.block.timestamp = time;
+            let trace = simulate(evm, &call);
+            evm.block.timestamp = now;
+            Some(trace).filter(Trace::succeeded)
+        };
+        at(moment).filter(|_| at(moment.saturating_sub(1)).is_none()).map(|trace| (moment, trace))
+    })
+}
+
+impl Rule for ExactMoment {}
+
+impl Trigger for ExactMoment {
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let fired = self.entries.include(old.world, old.call) && missed(old.world, &mut old.before, old.call).is_some();
+        if fired { vec![Allowed::Declared] } else { Vec::new() }
+    }
+
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        let paid = |trace: &Trace| trace.transfers().map(|frame| frame.value).collect::<Vec<_>>();
+        missed(old.world, &mut old.before, old.call)
+            .is_some_and(|(_, then)| same_shape(&then, new.trace) && paid(&then) == paid(new.trace))
+    }
+}
+
+impl Hazard for ExactMoment {
+    fn entries(&self) -> &[Option<Selector>] {
+        &self.entries.0
+    }
+
+    fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
+        let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
+        let (call, _) = hunt.attempt(entry, None);
+        [call.warp + 1, 5 * 365 * 86_400].map(|seconds| vec![call.clone().after(seconds)]).into()
+    }
+
+    fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
+        let (moment, _) = missed(scene.world, scene.evm, call).filter(|_| self.entries.include(scene.world, call))?;
+        let text = format!(
+            "{} works only in a block made at exactly {moment}, and never after",
+            function_name(scene.world, call)
+        );
+        Some(Harm { text, check: Check::FAILS })
     }
 }

@@ -2,7 +2,7 @@
 
 use alloy_primitives::Selector;
 use rustc_hash::FxHashSet;
-use salve_evm::Trace;
+use salve_evm::{Evm, Trace};
 use salve_harness::{
     fuzz::{Allowed, Call, ExtraWrite, Run, Trigger},
     witness::{Check, Harm, Hazard, Hunt, Scene},
@@ -44,6 +44,10 @@ impl Initializer {
     }
 }
 
+fn is_initialized(world: &World, evm: &Evm) -> bool {
+    world.uninitialized.as_ref().is_none_or(|(bare, _)| bare.slots(world.target) != evm.slots(world.target))
+}
+
 fn overwrites(world: &World, trace: &Trace) -> bool {
     let first_touch = |slot| trace.accesses.iter().find(|access| access.address == world.target && access.slot == slot);
     let mut writes = trace.accesses.iter().filter(|access| access.address == world.target && access.written.is_some());
@@ -73,9 +77,13 @@ impl Trigger for Initializer {
             } else if self.runs_once {
                 self.role.may_lack(world, &mut old.before, old.call)
             } else {
-                overwrites(world, old.trace)
-                    || old.history.iter().any(|past| past.call.to == world.target)
-                    || !self.starts_world && self.role.may_lack(world, &mut old.before, old.call)
+                if self.starts_world {
+                    is_initialized(world, &old.before)
+                } else {
+                    overwrites(world, old.trace)
+                        || old.history.iter().any(|past| self.entries.include(world, &past.call))
+                        || self.role.may_lack(world, &mut old.before, old.call)
+                }
             };
         if fired { vec![Allowed::Revert] } else { Vec::new() }
     }
@@ -106,10 +114,10 @@ impl Hazard for Initializer {
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
-        let trace = Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
+        Some(simulate(evm, call)).filter(|trace| trace.succeeded() && self.entries.include(world, call))?;
         let is_outsider = world.actor(call.from).is_some_and(|actor| actor.kind != ActorKind::Privileged);
         let entitled = self.role.holds(world, evm, call.from) == Some(true);
-        let first_run = !overwrites(world, &trace) && self.starts_world && !self.runs_once;
+        let first_run = self.starts_world && !self.runs_once && !is_initialized(world, evm);
         if !is_outsider || entitled || first_run {
             return None;
         }

@@ -84,6 +84,10 @@ impl Probe {
         let target = Target::new(model, detection, world)?;
         let is = |rule: &str| detection.finding.rule == rule;
         let rule: Box<dyn Rule> = match (&detection.facts, detection.finding.class) {
+            _ if is("repeatable-claim") => Box::new(books::RepeatableClaim::new(&target)),
+            _ if is("self-transfer") => Box::new(books::SelfTransfer::new(&target)),
+            _ if is("inverted-check") => Box::new(reversed::Reversed::new(&target)?),
+            _ if is("exact-timestamp") => Box::new(foresight::ExactMoment::new(&target)),
             (Facts::Reentrancy { reentries, .. }, _) => Box::new(reentrancy::Reentrancy::new(&target, reentries)),
             (Facts::TxOrigin { .. }, _) => Box::new(origin::Origin::new(&target)),
             (Facts::Initializer { runs_once, .. }, _) => Box::new(initializer::Initializer::new(&target, *runs_once)),
@@ -108,9 +112,6 @@ impl Probe {
                 Box::new(inconsistent::Inconsistent::new(&target, *sibling, *has)?)
             }
             (Facts::LostInitialValue { variable }, _) => Box::new(storage::LostInitialValue::new(&target, *variable)?),
-            _ if is("repeatable-claim") => Box::new(books::RepeatableClaim::new(&target)),
-            _ if is("self-transfer") => Box::new(books::SelfTransfer::new(&target)),
-            _ if is("inverted-check") => Box::new(reversed::Reversed::new(&target)?),
             _ if is("unlocked-implementation") => Box::new(initializer::OpenImplementation::new(&target)),
             (_, Class::AccessControl | Class::UnprotectedUpgrade) => Box::new(access::Access::new(&target)),
             (_, Class::ShareInflation) => Box::new(inflation::Inflation::new(&target, author)),

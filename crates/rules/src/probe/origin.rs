@@ -9,7 +9,8 @@ use salve_harness::{
 
 use super::{
     Rule,
-    target::{Entries, Target, account_name, function_name, simulate},
+    target::{Entries, Target, account_name, at_once, function_name, same_shape, simulate},
+    watched::acts_alike,
 };
 
 pub(super) struct Origin {
@@ -32,10 +33,28 @@ impl Trigger for Origin {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let relayed = old.call.tx(&old.before).origin != old.call.from;
         if relayed && self.entries.entered(old.world, old.call, old.trace) {
-            vec![Allowed::act_as(direct(old.call))]
+            vec![Allowed::act_as(direct(old.call)), Allowed::Declared]
         } else {
             Vec::new()
         }
+    }
+
+    /// The same, but for events that only record the origin.
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        let meant = simulate(&mut old.before, &direct(&at_once(old.call)));
+        let origin = old.call.tx(&old.before).origin.into_word();
+        let told = |trace: &salve_evm::Trace| -> Vec<alloy_primitives::B256> {
+            let words = |log: &salve_evm::Log| {
+                let body = log.data.data.chunks_exact(32).map(alloy_primitives::B256::from_slice);
+                log.data.topics().iter().copied().chain(body).collect::<Vec<_>>()
+            };
+            let caller = old.call.from.into_word();
+            trace.logs.iter().flat_map(words).map(|word| if word == origin { caller } else { word }).collect()
+        };
+        acts_alike(&meant, new.trace)
+            && acts_alike(new.trace, &meant)
+            && same_shape(&meant, new.trace)
+            && told(&meant) == told(new.trace)
     }
 }
 

@@ -17,7 +17,7 @@ use salve_solidity::model::FunctionId;
 use super::{
     Rule,
     arguments::{rewrite, with_amount},
-    target::{Entries, Target, account_name, function_name, names, simulate, trial},
+    target::{Entries, Target, account_name, function_name, names, simulate, trial, word},
 };
 
 /// A wallet that is given less cannot write to storage, and so cannot do anything by re-entering.
@@ -93,8 +93,7 @@ impl Hazard for Reentrancy {
     }
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
-        let attacker = hunt.attacker();
-        let from = hunt.chance(80).then_some(attacker);
+        let from = hunt.suspect();
         let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
         let (mut outer, mut trace) = hunt.attempt(entry, from);
         if called_wallet(&trace).is_none() {
@@ -167,7 +166,16 @@ impl Hazard for Reentrancy {
             return None;
         }
 
-        let holdings: Vec<Gauge> = side.iter().flat_map(|&account| Gauge::holdings(world, account)).collect();
+        let mut holdings: Vec<Gauge> = side.iter().flat_map(|&account| Gauge::holdings(world, account)).collect();
+        // Claims that no view shows.
+        let is_theirs = |slot: U256| {
+            let mut keyed =
+                trace.preimages.iter().filter(|it| side.iter().any(|&account| it.key == Some(word(account))));
+            keyed.any(|it| slot.wrapping_sub(it.hash).bit_len() <= 4)
+        };
+        let unseen =
+            trace.changes.iter().filter(|it| it.address == world.target && it.after > it.before && is_theirs(it.slot));
+        holdings.extend(unseen.map(|change| Gauge::Slot { address: change.address, slot: change.slot }));
         let possible_in_turn = orders.iter().any(|order| order.all_succeeded && order.calls.len() > kept.len());
         let broken_rule = !possible_in_turn && self.reentries.select(world, &reentry.data);
         let readings = excess(evm, &holdings, &nested, &orders, false).or_else(|| {

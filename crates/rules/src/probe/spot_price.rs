@@ -83,7 +83,7 @@ impl Hazard for SpotPrice {
         for push in
             world.mocks_of(MockKind::Pair).flat_map(|pair| [1, -1].map(|value| skew(attacker, pair.address, value)))
         {
-            let (mark, from) = (hunt.evm.mark(), hunt.chance(70).then_some(attacker));
+            let (mark, from) = (hunt.evm.mark(), hunt.suspect());
             push.run(&mut hunt.evm);
             endings.push(vec![push, hunt.attempt(entry, from).0]);
             hunt.evm.rollback(mark);

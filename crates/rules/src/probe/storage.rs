@@ -18,8 +18,7 @@ use super::{
 const LOW_SLOT_BITS: usize = 8;
 
 fn by_attacker(hunt: &mut Hunt<'_, '_>, entries: &Entries) -> Vec<Vec<Call>> {
-    let attacker = hunt.attacker();
-    let from = hunt.chance(60).then_some(attacker);
+    let from = hunt.suspect();
     hunt.working(&entries.0, from).map(|(call, _)| vec![call]).into_iter().collect()
 }
 

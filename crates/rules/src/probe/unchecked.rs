@@ -120,7 +120,7 @@ impl Hazard for Unchecked {
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
         let (world, attacker) = (hunt.world, hunt.attacker());
-        let from = hunt.chance(50).then_some(attacker);
+        let from = hunt.suspect();
         let Some((call, trace)) = hunt.working(&self.entries.0, from) else { return Vec::new() };
         let mut endings = vec![
             vec![call.clone()],
