@@ -82,7 +82,7 @@ pub struct Pipeline {
     pub rehearsal: Option<Rehearsal>,
     /// The approval of the upgrade, with those who have signed so far.
     pub approval: Option<Approval>,
-    /// What a Safe or a timelock must run, while salve waits for it.
+    /// What a Safe or a timelock must run, while salve waits for it: an order if there is one, else the upgrade.
     pub handover: Option<Handover>,
     /// The upgrade and its transactions. `previous` is the rollback target.
     pub upgrade: Option<Upgraded>,

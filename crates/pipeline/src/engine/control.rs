@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use super::{Engine, PendingOrder, Result, conflict};
 use crate::{
     PipelineError, RecoveryKind, Status,
-    store::parts::{ANALYSIS, APPROVAL, HANDOVER, ORDER, PLAN, UPGRADED},
+    store::parts::{ANALYSIS, APPROVAL, HANDOVER, ORDER, ORDER_HANDOVER, PLAN, UPGRADED},
 };
 
 /// How long a request waits for an order to land before it is answered as under way.
@@ -143,7 +143,7 @@ impl Engine {
             done,
             message: format!("the {command} {state}{bugs}"),
             reopens,
-            handover: self.store().get(id, HANDOVER)?,
+            handover: self.store().get(id, ORDER_HANDOVER)?,
         })
     }
 

@@ -12,7 +12,7 @@ use super::{Engine, POLL, Result, conflict};
 use crate::{
     PipelineError, Status,
     analysis::{Analysis, Task},
-    store::parts::{ANALYSIS, APPROVAL, CODE, HANDOVER, OPTIONS, PLAN, PROXY, REHEARSAL, UPGRADED},
+    store::parts::{ANALYSIS, APPROVAL, CODE, HANDOVER, OPTIONS, PLAN, PROXY, REHEARSAL, RELEASE, UPGRADED},
 };
 
 impl Engine {
@@ -126,7 +126,7 @@ impl Engine {
         };
         let analysis = self.analyse(id, Some(&proxy.code)).await?;
         let (evidence_hash, report) = (analysis.evidence_hash(), &analysis.report);
-        let (Some(release), Some(candidate)) = (analysis.release, report.chosen_candidate()) else {
+        let (Some(release), Some(candidate)) = (self.store().get(id, RELEASE)?, report.chosen_candidate()) else {
             self.end_without_upgrade(id, report).await?;
             return Ok(None);
         };
@@ -174,7 +174,7 @@ impl Engine {
             let slot = self.options.analysts.slot().await;
             slot.run(Task { claimed, ..load()? }, &events).await.map_err(PipelineError::Analysis)
         };
-        let analysis = match &self.options.dispatcher {
+        let mut analysis = match &self.options.dispatcher {
             None => here(None).await?,
             Some(dispatcher) => match dispatcher.run(id, &load, &events).await? {
                 // A worker's word alone never gets code signed.
@@ -187,6 +187,7 @@ impl Engine {
             tracing::warn!(pipeline = id, %error, "the knowledge base did not learn from this pipeline");
         }
         self.commit(id, |change| {
+            analysis.release.take().map_or(Ok(()), |release| change.put(RELEASE, &release))?;
             analysis.contract.as_deref().map_or(Ok(()), |contract| change.rename(contract))?;
             change.put(ANALYSIS, &analysis)
         })?;

@@ -13,7 +13,7 @@ use crate::{
     PipelineError, Recovery, RecoveryKind, Status,
     store::{
         now,
-        parts::{HANDOVER, ORDER, RECOVERIES, UPGRADED},
+        parts::{HANDOVER, ORDER, ORDER_HANDOVER, RECOVERIES, UPGRADED},
     },
 };
 
@@ -92,10 +92,10 @@ impl Engine {
                 return Ok(true);
             }
             Ok(Step::Waiting(handover)) => {
-                if self.store().get(id, HANDOVER)?.as_ref() != Some(&handover) {
+                if self.store().get(id, ORDER_HANDOVER)?.as_ref() != Some(&handover) {
                     let message = "the order is prepared, and waits for the proxy's authority to run it";
                     self.commit(id, |change| {
-                        change.put(HANDOVER, &handover)?;
+                        change.put(ORDER_HANDOVER, &handover)?;
                         change.event(Event::new(Stage::Recover, Phase::Alert, message))
                     })?;
                 }
@@ -107,7 +107,7 @@ impl Engine {
         };
         self.commit(id, |change| {
             change.remove(ORDER)?;
-            change.remove(HANDOVER)?;
+            change.remove(ORDER_HANDOVER)?;
             change.event(Event::new(Stage::Recover, Phase::Failed, format!("the order was not carried out: {error}")))
         })?;
         Err(error)
@@ -158,6 +158,7 @@ impl Engine {
             recoveries.push(Recovery { kind, at: now(), ordered_by, reason, previous_status: change.status(), result });
             change.put(RECOVERIES, &recoveries)?;
             change.remove(ORDER)?;
+            change.remove(ORDER_HANDOVER)?;
             change.remove(HANDOVER)?;
             change.overrule(status, event)
         })

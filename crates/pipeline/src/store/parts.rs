@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, marker::PhantomData};
 
 use rusqlite::{Connection, OptionalExtension};
-use salve_chain::{Approval, Handover, Plan, Proxy, Rehearsal, Upgraded, Watch};
+use salve_chain::{Approval, Handover, Plan, Proxy, Rehearsal, Release, Upgraded, Watch};
 use salve_heal::HealOptions;
 use serde::de::DeserializeOwned;
 
@@ -26,8 +26,10 @@ pub(crate) const NETWORK: Part<String> = Part::named("network");
 pub(crate) const STAGES: Part<Vec<StageState>> = Part::named("stages");
 pub(crate) const PROXY: Part<Proxy> = Part::named("proxy");
 pub(crate) const ANALYSIS: Part<Analysis> = Part::named("analysis");
+/// Kept apart from its analysis, so that a status request need not read bytecode.
+pub(crate) const RELEASE: Part<Release> = Part::named("release");
 pub(crate) const PLAN: Part<Plan> = Part::named("plan");
-/// A copy of the plan's, so that a status request need not read the plan's bytecode.
+/// A copy of the plan's, for the same reason.
 pub(crate) const REHEARSAL: Part<Rehearsal> = Part::named("rehearsal");
 pub(crate) const APPROVAL: Part<Approval> = Part::named("approval");
 pub(crate) const HANDOVER: Part<Handover> = Part::named("handover");
@@ -36,6 +38,7 @@ pub(crate) const WATCH: Part<Watch> = Part::named("watch");
 pub(crate) const REWARDS: Part<BTreeMap<String, f64>> = Part::named("rewards");
 pub(crate) const RECOVERIES: Part<Vec<Recovery>> = Part::named("recoveries");
 pub(crate) const ORDER: Part<PendingOrder> = Part::named("order");
+pub(crate) const ORDER_HANDOVER: Part<Handover> = Part::named("order-handover");
 
 impl<T: DeserializeOwned> Part<T> {
     const fn named(name: &'static str) -> Self {

@@ -85,7 +85,7 @@ impl Store {
                 proxy: PROXY.read(connection, id)?,
                 rehearsal: REHEARSAL.read(connection, id)?,
                 approval: APPROVAL.read(connection, id)?,
-                handover: HANDOVER.read(connection, id)?,
+                handover: ORDER_HANDOVER.read(connection, id)?.or(HANDOVER.read(connection, id)?),
                 upgrade: UPGRADED.read(connection, id)?,
                 watch: WATCH.read(connection, id)?,
                 rewards: REWARDS.read(connection, id)?.unwrap_or_default(),
