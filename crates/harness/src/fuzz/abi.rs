@@ -1,6 +1,6 @@
 //! The ways into a contract, and where the values lie in their calldata.
 
-use alloy_dyn_abi::{DynSolType, Specifier};
+use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_json_abi::{Function, JsonAbi, StateMutability};
 use alloy_primitives::{Address, Bytes, Selector, U256};
 use rustc_hash::FxHashMap;
@@ -93,7 +93,7 @@ impl Interface {
 impl Entry {
     fn of(function: &Function, added: bool) -> Option<Self> {
         let types = |params: &[alloy_json_abi::Param]| -> Option<Vec<DynSolType>> {
-            params.iter().map(|param| param.resolve().ok()).collect()
+            params.iter().map(|param| DynSolType::parse(&param.selector_type()).ok()).collect()
         };
         Some(Self {
             door: Door::Function(function.selector()),
@@ -125,6 +125,26 @@ impl Entry {
     /// Its inputs' kinds, if each is one word.
     pub(super) fn flat_inputs(&self) -> Option<Vec<Kind>> {
         self.inputs.iter().map(Kind::of).collect()
+    }
+
+    /// The calldata with each array and byte string that is not empty repeated or cut to this length.
+    pub(super) fn resized(&self, data: &[u8], length: usize) -> Option<Bytes> {
+        fn resize(value: &mut DynSolValue, length: usize) {
+            match value {
+                DynSolValue::Array(items) => *items = items.iter().cycle().take(length).cloned().collect(),
+                DynSolValue::Bytes(bytes) => *bytes = bytes.iter().cycle().take(length).copied().collect(),
+                DynSolValue::String(text) => *text = text.chars().cycle().take(length).collect(),
+                DynSolValue::Tuple(members) => {
+                    members.iter_mut().for_each(|member| resize(member, length));
+                }
+                _ => {}
+            }
+        }
+        let (selector, arguments) =
+            data.split_at_checked(4).filter(|_| self.inputs.iter().any(DynSolType::is_dynamic))?;
+        let mut values = DynSolType::Tuple(self.inputs.clone()).abi_decode_params(arguments).ok()?;
+        resize(&mut values, length);
+        Some([selector, &values.abi_encode_params()].concat().into())
     }
 
     pub(super) fn calldata(&self, words: &[U256]) -> Bytes {

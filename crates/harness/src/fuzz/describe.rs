@@ -8,7 +8,7 @@ use salve_core::CallStep;
 use salve_evm::{Callback, Log, Status, Trace};
 
 use super::{Call, RELAYER};
-use crate::world::World;
+use crate::world::{World, mocks};
 
 const MAX_BYTES_SHOWN: usize = 36;
 
@@ -72,13 +72,23 @@ impl Narrator<'_> {
         if to != self.world.target {
             let moves = self.world.moves();
             let known = moves.iter().find(|step| step.call.to == to && step.call.data == *data);
-            return known.map_or_else(|| format!("{}.call({})", self.name(to), bytes(data)), |step| step.name.clone());
+            return known
+                .map_or_else(|| format!("{}.{}", self.name(to), self.mock_call(data)), |step| step.name.clone());
         }
-        match self.function(data).and_then(|function| Some((function, function.abi_decode_input(&data[4..]).ok()?))) {
-            Some((function, values)) => format!("{}({})", function.name, self.values(&values)),
+        match self.function(data).and_then(|function| self.decoded(function, data)) {
+            Some(text) => text,
             None if data.is_empty() => "receive()".to_owned(),
             None => format!("fallback({})", bytes(data)),
         }
+    }
+
+    fn mock_call(&self, data: &[u8]) -> String {
+        let decoded = mocks::function(data).and_then(|function| self.decoded(function, data));
+        decoded.unwrap_or_else(|| format!("call({})", bytes(data)))
+    }
+
+    fn decoded(&self, function: &Function, data: &[u8]) -> Option<String> {
+        Some(format!("{}({})", function.name, self.values(&function.abi_decode_input(&data[4..]).ok()?)))
     }
 
     fn values(&self, values: &[DynSolValue]) -> String {

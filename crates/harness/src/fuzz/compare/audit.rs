@@ -8,7 +8,7 @@ use super::{
     pair::{Fault, Pair, Ruling, Turn},
     plan::Plan,
 };
-use crate::fuzz::{Call, RELAYER, abi::Entry};
+use crate::fuzz::{Allowed, Call, RELAYER, abi::Entry};
 
 impl Pair {
     /// Judges a call and, if it is kept, checks the properties and, with `closely`, that the bug is gone from it.
@@ -24,11 +24,14 @@ impl Pair {
         Ok((ruling, self.check_properties(turn)?))
     }
 
-    /// Fails if the call broke a mined invariant that held before it. Without `exact`, only solvency counts.
-    pub(super) fn check_invariants(&mut self, turn: Turn<'_>, exact: bool) -> Result<(), Fault> {
+    /// Fails if the call broke a mined invariant that held before it, and that holds in `control`: the old code's
+    /// state after the honest form of the call. Mining sees only some states, so without that a breach proves nothing.
+    /// Without `exact`, only solvency counts.
+    pub(super) fn check_invariants(&mut self, turn: Turn<'_>, control: &mut Evm, exact: bool) -> Result<(), Fault> {
         let meter = turn.plan.meter();
         for invariant in turn.plan.invariants.iter().filter(|invariant| exact || !invariant.exact) {
             if let Some((claims, cover)) = meter.breach(&mut self.new, invariant)
+                && meter.breach(control, invariant).is_none()
                 && meter.breach(&mut turn.run_of(turn.plan.input.new, &self.new, turn.new).before, invariant).is_none()
             {
                 let old = format!("keeps this true in honest use: {invariant}");
@@ -46,10 +49,13 @@ impl Pair {
         if let Some(sign) = input.triggers.iter().find_map(|trigger| trigger.still_open(&mut run)) {
             return Err(Fault { view: None, old: "has the bug".to_owned(), new: format!("still has it: {sign}") });
         }
-        if !turn.plan.invariants.is_empty() && self.fired(since_upgrade) {
-            self.check_invariants(turn, true)?;
+        let calls = turn.in_turn(&self.new);
+        if calls.len() == 1 || turn.plan.invariants.is_empty() || !self.allows(since_upgrade, Some(&Allowed::InTurn)) {
+            return Ok(());
         }
-        Ok(())
+        let mut control = turn.run_of(input.old, &self.old, turn.old).before;
+        calls.iter().for_each(|call| drop(call.run(&mut control)));
+        self.check_invariants(turn, &mut control, true)
     }
 
     /// Checks the user's properties after a call that was kept. Gives those that the old code breaks in honest use too.
@@ -66,7 +72,7 @@ impl Pair {
             } else if !holds(plan, property, &mut turn.run_of(plan.input.new, &self.new, turn.new).before) {
                 never_held.extend(turn.history.is_empty().then_some(index));
                 continue;
-            } else if self.fired(turn) {
+            } else if self.allows(turn, None) {
                 "breaks it through the bug"
             } else {
                 never_held.push(index);

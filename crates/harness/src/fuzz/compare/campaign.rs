@@ -15,7 +15,7 @@ use super::{
     scenario::Scenario,
     tally::{Coverage, Tally},
 };
-use crate::fuzz::{code::branches::Site, generate::Knowledge};
+use crate::fuzz::{Call, code::branches::Site, generate::Knowledge};
 
 const MAX_MOMENTS: usize = 128;
 const MAX_ROUND: u64 = 256;
@@ -79,7 +79,16 @@ impl<'a> Campaign<'a> {
     }
 
     fn confirm(&mut self, mut suspects: Vec<Scenario>) -> Option<Counterexample> {
-        suspects.sort_by_key(|suspect| suspect.calls.len());
+        // Taking nothing out shows less than taking something out.
+        let has_zero = |call: &Call| {
+            self.plan
+                .setting
+                .interface
+                .leaves(&call.data)
+                .iter()
+                .any(|leaf| leaf.kind.is_number() && leaf.read(&call.data).is_zero())
+        };
+        suspects.sort_by_key(|suspect| (suspect.calls.last().is_some_and(has_zero), suspect.calls.len()));
         self.unconfirmed |= !suspects.is_empty();
         suspects.into_iter().find_map(|suspect| suspect.counterexample(self.plan))
     }

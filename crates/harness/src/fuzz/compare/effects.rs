@@ -32,7 +32,8 @@ pub(super) struct Lens {
     pub(super) target: Address,
     /// Before 0.5 a view was called like anything else, so an added call that returns data may be only a question.
     pub(super) views_are_calls: bool,
-    /// Off when calls are replayed in turn: an event after the re-entry may rightly report what the re-entry left.
+    /// Off where only the kinds of the contract's events can agree: when calls are replayed in turn, an event after
+    /// the re-entry may rightly report what the re-entry left.
     pub(super) event_data: bool,
 }
 
@@ -65,8 +66,8 @@ impl Lens {
     fn same_events(self, old: &Trace, new: &Trace) -> bool {
         let keys = |trace| {
             self.events(trace).map(move |log| {
-                let data: &[u8] = if self.event_data || log.address != self.target { &log.data.data } else { &[] };
-                (log.address, log.data.topics(), data)
+                let (topics, whole) = (log.data.topics(), self.event_data || log.address != self.target);
+                (log.address, topics.first(), whole.then_some((topics, &log.data.data)))
             })
         };
         keys(old).eq(keys(new)) || keys(old).sorted().eq(keys(new).sorted())

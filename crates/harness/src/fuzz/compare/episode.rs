@@ -190,7 +190,7 @@ impl Episode<'_> {
         self.pair.old.commit();
         self.pair.new.commit();
         // The old code shows what must keep working, and the new how to get past the checks that the patch adds.
-        let side = usize::from(self.generator.dice.percent(40));
+        let side = usize::from(self.generator.dice.percent(50));
         let evm = if side == 0 { &mut self.pair.old } else { &mut self.pair.new };
         let Attempt { call, trace, mark, failures } = self.generator.next(evm);
         let entry = self.plan.entry_of(&call);
@@ -199,11 +199,18 @@ impl Episode<'_> {
         let mut misses = Vec::new();
         for (miss, trace) in failures {
             let is_novel = self.campaign.coverage[side].discover(&trace, &mut self.found[side]);
-            if is_novel || self.generator.dice.percent(if is_changed { 12 } else { 2 }) {
+            if is_novel || self.generator.dice.percent(if is_changed { 6 } else { 1 }) {
                 misses.push(miss);
             }
         }
         let explores = entry.is_some_and(|entry| self.wants_exploring(entry, trace.succeeded()));
+        // A call that nothing could mend is one more near miss.
+        if !trace.succeeded() && !explores && entry.is_some() {
+            self.chain(side).rollback(mark);
+            let is_novel = self.campaign.coverage[side].discover(&trace, &mut self.found[side]);
+            misses.extend((is_novel || self.generator.dice.percent(25)).then_some(call));
+            return misses.iter().try_for_each(|miss| self.compare(miss, [None, None], false).map(drop));
+        }
         let twisted = match self.generator.dice.below(100) {
             _ if entry.is_none() || !trace.succeeded() => None,
             0..35 => self.generator.with_hostile_wallet(&call, &trace),

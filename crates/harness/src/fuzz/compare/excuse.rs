@@ -5,14 +5,27 @@ use salve_evm::{Callback, FrameKind, Reentry, Trace};
 
 use super::{
     effects::Lens,
-    nested::wallet_calls,
     pair::{Fault, Pair, Ran, Ruling, Standing, Turn, is_doubtful},
 };
 use crate::fuzz::{Allowed, Call, Trigger};
 
+/// How closely the new code must match what the old does instead. The closest that fits is the truest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    Exact,
+    /// In all that can be seen, though some variable differs.
+    Visible,
+    /// But for what a trigger allows in that run in its turn: one call can meet two bugs.
+    Excused,
+}
+
 impl Pair {
     /// The ruling, if a trigger fired in the old run and the new code did something that it allows.
     pub(super) fn excuse(&mut self, turn: Turn<'_>) -> Result<Option<Ruling>, Fault> {
+        self.excuse_with(turn, &[Fit::Exact, Fit::Visible, Fit::Excused])
+    }
+
+    fn excuse_with(&mut self, turn: Turn<'_>, fits: &[Fit]) -> Result<Option<Ruling>, Fault> {
         let input = turn.plan.input;
         let mut ways: Vec<(&dyn Trigger, Allowed)> = Vec::new();
         for trigger in input.triggers {
@@ -35,15 +48,12 @@ impl Pair {
             }
         }
 
-        // A way that leaves every variable alike is the truer one, where two fit what can be seen.
-        for exactly in [true, false] {
+        for &fit in fits {
             for (trigger, allowed) in &ways {
                 let ruling = match allowed {
                     Allowed::Revert => (!turn.new.trace.succeeded()).then(|| self.undo(turn, false)),
-                    Allowed::ActAs { setup, call } => self.acts_as(turn, setup, call, exactly),
-                    Allowed::InTurn => {
-                        [false, true].into_iter().find_map(|order| self.acts_in_turn(turn, order, exactly))
-                    }
+                    Allowed::ActAs { setup, call } => self.acts_as(turn, setup, call, fit),
+                    Allowed::InTurn => [false, true].into_iter().find_map(|order| self.acts_in_turn(turn, order, fit)),
                     Allowed::Declared => self.shows_outcome(turn, *trigger)?,
                 };
                 if ruling.is_some() {
@@ -54,10 +64,12 @@ impl Pair {
         Ok(beyond_judging.then(|| self.undo(turn, false)))
     }
 
-    /// Whether any trigger fired in the old run.
-    pub(super) fn fired(&self, turn: Turn<'_>) -> bool {
+    /// Whether a trigger fired in the old run that allows this, or with none, anything.
+    pub(super) fn allows(&self, turn: Turn<'_>, way: Option<&Allowed>) -> bool {
         let input = turn.plan.input;
-        input.triggers.iter().any(|trigger| !trigger.fired(&mut turn.run_of(input.old, &self.old, turn.old)).is_empty())
+        let mut ways =
+            input.triggers.iter().flat_map(|trigger| trigger.fired(&mut turn.run_of(input.old, &self.old, turn.old)));
+        ways.any(|allowed| way.is_none_or(|way| *way == allowed))
     }
 
     fn shows_outcome(&mut self, turn: Turn<'_>, trigger: &dyn Trigger) -> Result<Option<Ruling>, Fault> {
@@ -67,7 +79,7 @@ impl Pair {
         if !turn.new.trace.succeeded() || !trigger.accepts(&mut old, &mut new) {
             return Ok(None);
         }
-        self.check_invariants(turn, true)?;
+        self.check_invariants(turn, &mut self.old.clone(), true)?;
         Ok(Some(self.follow(turn)))
     }
 
@@ -76,34 +88,45 @@ impl Pair {
         if !turn.new.trace.succeeded() {
             return Ok(self.undo(turn, false));
         }
-        self.check_invariants(turn, false)?;
+        self.check_invariants(turn, &mut self.old.clone(), false)?;
         Ok(self.follow(turn))
     }
 
-    fn acts_as(&mut self, turn: Turn<'_>, setup: &[Call], call: &Call, exactly: bool) -> Option<Ruling> {
-        let ruling = self.matches(turn, turn.plan.lens, exactly, |pair| {
-            setup.iter().for_each(|step| drop(step.run(&mut pair.old)));
-            Some(Call { warp: turn.call.warp, roll: turn.call.roll, ..call.clone() }.run(&mut pair.old))
-        })?;
+    fn acts_as(&mut self, turn: Turn<'_>, setup: &[Call], call: &Call, fit: Fit) -> Option<Ruling> {
+        let call = Call { warp: turn.call.warp, roll: turn.call.roll, ..call.clone() };
+        // An event may report `tx.origin`, which is then meant to differ.
+        let lens = Lens { event_data: call.tx(&self.old).origin == turn.call.tx(&self.old).origin, ..turn.plan.lens };
+        let as_it_was = self.old.clone();
+        self.old.rollback(turn.old.mark);
+        setup.iter().for_each(|step| drop(step.run(&mut self.old)));
+        let instead = Turn { call: &call, old: &Ran::on(&mut self.old, &call), ..turn };
+        let ruling = match fit {
+            Fit::Excused => self.excuse_with(instead, &[Fit::Exact, Fit::Visible]).ok().flatten(),
+            _ => self.matches(instead, lens, fit),
+        };
+        let Some(ruling) = ruling else {
+            self.old = as_it_was;
+            return None;
+        };
         // The set-up was made on one side only.
         Some(if setup.is_empty() && turn.new.trace.succeeded() { ruling } else { self.undo(turn, false) })
     }
 
-    fn acts_in_turn(&mut self, turn: Turn<'_>, innermost_first: bool, exactly: bool) -> Option<Ruling> {
-        let mut calls = vec![Call { callback: Callback::Accept, warp: 0, roll: 0, ..turn.call.clone() }];
-        let inner = wallet_calls(&turn.new.trace).filter(|frame| !frame.undone);
-        calls.extend(inner.map(|frame| turn.as_call(frame, &self.new)));
-        if calls.len() == 1 {
+    fn acts_in_turn(&mut self, turn: Turn<'_>, innermost_first: bool, fit: Fit) -> Option<Ruling> {
+        let mut calls = turn.in_turn(&self.new);
+        let outer = turn.call.clone().with_callback(Callback::Accept);
+        if calls.len() == 1 || fit == Fit::Excused {
             return None;
         }
         if innermost_first {
             calls.reverse();
         }
 
-        self.matches(turn, Lens { event_data: false, ..turn.plan.lens }, exactly, |pair| {
-            pair.old.advance(turn.call.warp, turn.call.roll);
-            let traces = calls.iter().map(|call| Some(call.run(&mut pair.old)).filter(Trace::succeeded));
-            let mut traces: Vec<Trace> = traces.collect::<Option<_>>()?;
+        let as_it_was = self.old.clone();
+        self.old.rollback(turn.old.mark);
+        self.old.advance(turn.call.warp, turn.call.roll);
+        let traces = calls.iter().map(|call| Some(call.run(&mut self.old)).filter(Trace::succeeded));
+        let ruling = traces.collect::<Option<Vec<Trace>>>().and_then(|mut traces| {
             let mut whole = traces.remove(if innermost_first { calls.len() - 1 } else { 0 });
             // Indexes and steps of the added records stay those of their own runs; only effects are read from here on.
             for trace in traces {
@@ -111,29 +134,20 @@ impl Pair {
                 whole.logs.extend(trace.logs);
                 whole.preimages.extend(trace.preimages);
             }
-            Some(Trace { changes: pair.old.changes_since(turn.old.mark), ..whole })
-        })
+            whole.changes = self.old.changes_since(turn.old.mark);
+            let instead = Turn { call: &outer, old: &Ran { mark: turn.old.mark, trace: whole }, ..turn };
+            self.matches(instead, Lens { event_data: false, ..turn.plan.lens }, fit)
+        });
+        if ruling.is_none() {
+            self.old = as_it_was;
+        }
+        ruling
     }
 
-    /// Runs something else on the old code in place of the call, and keeps it if the new code did just that.
-    fn matches(
-        &mut self,
-        turn: Turn<'_>,
-        lens: Lens,
-        exactly: bool,
-        instead: impl FnOnce(&mut Self) -> Option<Trace>,
-    ) -> Option<Ruling> {
-        let as_it_was = self.old.clone();
-        self.old.rollback(turn.old.mark);
-        if let Some(trace) = instead(self)
-            && let Standing::Alike(cells) =
-                self.standing(Turn { old: &Ran { mark: turn.old.mark, trace }, ..turn }, lens)
-            && !(exactly && cells.iter().any(is_doubtful))
-        {
-            return Some(self.accept(cells, false));
-        }
-        self.old = as_it_was;
-        None
+    /// Keeps what the old code did in place of the call, if the new code did just that.
+    fn matches(&mut self, instead: Turn<'_>, lens: Lens, fit: Fit) -> Option<Ruling> {
+        let Standing::Alike(cells) = self.standing(instead, lens) else { return None };
+        (fit != Fit::Exact || !cells.iter().any(is_doubtful)).then(|| self.accept(cells, false))
     }
 
     /// Makes the old state what the new code left, or if it cannot be, undoes the call on both.

@@ -11,6 +11,8 @@ use crate::fuzz::{
 
 /// Each changed function is explored this many times before chance decides.
 const FIRST_EXPLORATIONS: u64 = 24;
+/// The longest array that is made to pass a limit on its length.
+const MAX_LENGTH: usize = 1024;
 const MAX_CHANGED_COMPARISONS: usize = 6;
 
 impl Episode<'_> {
@@ -102,6 +104,15 @@ impl Episode<'_> {
             let comparison = patched.swap_remove(generator.dice.below(patched.len()));
             // The state may not allow the value yet; later calls of this sequence can build it up.
             generator.memory.note(comparison.left.max(comparison.right));
+            if let Ok(limit @ 2..=MAX_LENGTH) = usize::try_from(comparison.left.max(comparison.right)) {
+                let longer = self
+                    .plan
+                    .setting
+                    .interface
+                    .entry_of(&call.data)
+                    .resized(&call.data, limit + generator.dice.below(2));
+                variants.extend(longer.map(|data| Call { data, ..call.clone() }));
+            }
             let nudged = generator.nudge(&probe, &leaves, comparison);
             variants.extend(nudged.or_else(|| generator.guess(&probe, &leaves, comparison)));
         }

@@ -27,13 +27,20 @@ impl Nested {
 }
 
 /// The frames that wallets opened.
-pub(super) fn wallet_calls(trace: &Trace) -> impl Iterator<Item = &Frame> {
+fn wallet_calls(trace: &Trace) -> impl Iterator<Item = &Frame> {
     trace.frames.iter().filter(|frame| frame.parent.is_some_and(|outer| trace.frames[outer].wallet))
 }
 
 impl Turn<'_> {
+    /// The call with no callback, and then each call that a wallet made during it on the new code and that was kept.
+    pub(super) fn in_turn(&self, new: &Evm) -> Vec<Call> {
+        let outer = Call { callback: Callback::Accept, warp: 0, roll: 0, ..self.call.clone() };
+        let inner = wallet_calls(&self.new.trace).filter(|frame| !frame.undone).map(|frame| self.as_call(frame, new));
+        [outer].into_iter().chain(inner).collect()
+    }
+
     /// A wallet's call as a transaction with this one's origin.
-    pub(super) fn as_call(&self, frame: &Frame, evm: &Evm) -> Call {
+    fn as_call(&self, frame: &Frame, evm: &Evm) -> Call {
         let origin = Some(self.call.tx(evm).origin);
         Call { origin, as_wallet: true, ..Call::new(frame.from, frame.to, frame.input.clone()).with_value(frame.value) }
     }

@@ -194,7 +194,8 @@ impl Pair {
         let runs = [old, new].map(|trace| (&trace.changes[..], &trace.preimages[..]));
         let mut cells = plan.layouts.differences(plan.target, [&self.old, &self.new], runs);
         let locks = locks(plan.target, new);
-        cells.retain(|cell| !cell.new.is_among(locks.iter()));
+        let old_changed = |field: Field| old.changes.iter().any(|change| change.slot == field.slot);
+        cells.retain(|cell| !cell.new.is_among(locks.iter()) || cell.old.is_some_and(old_changed));
         // With no layout, a slot means the same on both only if the new code used every slot that the old did.
         let used = |slot: &U256| new.accesses.iter().any(|access| access.slot == *slot);
         if cells.iter().any(|cell| cell.old.is_some())
@@ -214,7 +215,7 @@ impl Pair {
             |change: &Change| new.changes.iter().any(|c| (c.before, c.after) == (change.before, change.after));
         let surely = cells.iter().any(is_doubtful) || !plan.layouts.moved && !old.changes.iter().all(also_made);
         let may_show = !plan.layouts.known || cells.iter().any(|cell| cell.old.is_some());
-        let all = may_show && (surely || self.thorough || self.sweeps < CASUAL_SWEEPS || self.fired(turn));
+        let all = may_show && (surely || self.thorough || self.sweeps < CASUAL_SWEEPS || self.allows(turn, None));
         self.sweeps = self.sweeps.saturating_add(all.into());
         let arguments = plan.setting.interface.leaves(&turn.call.data);
         let keys: Vec<U256> = (cells.iter().flat_map(|cell| cell.write.keys.iter().copied()))

@@ -51,11 +51,27 @@ impl Setting {
 struct Style {
     /// By entry, and last for a move of the surroundings.
     weights: Vec<usize>,
+    /// What the weights were before any call failed.
+    usual: Vec<usize>,
     cast: [Address; 3],
     /// The power of ten of its usual amounts.
     digits: usize,
     /// The chance that time passes before a call.
     waiting: usize,
+}
+
+impl Style {
+    /// A function that the state does not allow is tried less, until other calls have changed the state.
+    fn follow(&mut self, entry: usize, succeeded: bool) {
+        if !succeeded {
+            self.weights[entry] = self.weights[entry].div_ceil(4);
+            return;
+        }
+        self.weights[entry] = self.usual[entry];
+        for (weight, usual) in self.weights.iter_mut().zip(&self.usual) {
+            *weight += (usual - *weight).div_ceil(12);
+        }
+    }
 }
 
 /// A call that has run on the chain, after those that failed on the way to it.
@@ -177,7 +193,8 @@ impl<'w> Generator<'w> {
         weights.push(weights.iter().sum::<usize>() * share_of_moves / 100);
         let (digits, waiting) =
             (dice.one_of([0, 2, 6, 15, 16, 17, 17, 18, 18, 19, 20, 22]), dice.one_of([0, 3, 10, 30]));
-        self.style = Style { weights, cast: std::array::from_fn(|_| self.any_actor()), digits, waiting };
+        self.style =
+            Style { usual: weights.clone(), weights, cast: std::array::from_fn(|_| self.any_actor()), digits, waiting };
     }
 
     /// Leaves tokens, oracles and approvals as they are for the rest of this sequence.
@@ -229,6 +246,7 @@ impl<'w> Generator<'w> {
     }
 
     fn learn(&mut self, entry: usize, call: &Call, succeeded: bool) {
+        self.style.follow(entry, succeeded);
         let lesson = &mut self.lessons.0[entry];
         lesson.tried += 1;
         lesson.succeeded += usize::from(succeeded);

@@ -13,6 +13,8 @@ use crate::fuzz::{
     abi::{Leaf, Leaves, address_of, word_of},
 };
 
+use crate::world::MockKind;
+
 /// How far back from a revert its cause is looked for.
 const SUSPECTS: usize = 14;
 
@@ -76,7 +78,7 @@ impl Generator<'_> {
         match input {
             Input::Argument(leaf) if leaf.kind.holds(value) => call.data = leaf.replace(&call.data, value),
             Input::Ether if value.bit_len() <= 100 => call.value = value,
-            Input::Sender if !probe.fixed_sender => call.from = account().filter(|from| *from != self.world.target)?,
+            Input::Sender if !probe.fixed_sender => call.from = account().filter(|from| self.may_call(*from))?,
             Input::Origin => call.origin = Some(account()?),
             Input::Time if probe.may_wait => call = call.after(probe.call.warp + ahead(probe.block.timestamp)?),
             Input::Height if probe.may_wait => call = call.after(12 * (probe.call.roll + ahead(probe.block.number)?)),
@@ -139,6 +141,13 @@ impl Generator<'_> {
         self.set(probe, input, value)
     }
 
+    /// A token or a pair may call the contract back; the contract itself, and the tools among the mocks, never call.
+    fn may_call(&self, from: Address) -> bool {
+        let is_tool =
+            self.world.mock(from).is_some_and(|mock| matches!(mock.kind, MockKind::Marker | MockKind::Forcer));
+        from != self.world.target && !is_tool
+    }
+
     fn is_payable(&self, call: &Call) -> bool {
         self.setting.interface.entry_of(&call.data).payable
     }
@@ -154,9 +163,10 @@ impl Generator<'_> {
             (found, other) | (other, found) if found == signer => key_of(other),
             _ => None,
         });
+        let was_accepted = actors.iter().any(|actor| actor.signs && word_of(actor.address) == signer);
         let key = match against {
             Some(key) => key,
-            None if key_of(signer).is_some() && self.dice.percent(50) => return None,
+            None if key_of(signer).is_some() && (was_accepted || self.dice.percent(50)) => return None,
             // Signers are looked up in a mapping, so one that was accepted before is the best guess.
             None => {
                 let accepted = self.memory.history.iter().rev().find_map(|past| past.recoveries.last()?.signer);

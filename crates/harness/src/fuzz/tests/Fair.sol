@@ -20,9 +20,12 @@ contract Fair {
         warden = warden_;
     }
 
-    function open(address holder, uint96 price) external {
-        require(msg.sender == warden && price >= 1 gwei);
-        stalls.push(Stall(holder, price, uint64(block.timestamp + 3 days)));
+    function open(Stall[] calldata list) external {
+        require(msg.sender == warden);
+        for (uint256 i; i < list.length; i++) {
+            require(list[i].price >= 1 gwei);
+            stalls.push(Stall(list[i].holder, list[i].price, uint64(block.timestamp + 3 days)));
+        }
     }
 
     function buy(uint256 id, uint8 count) external payable {

@@ -186,6 +186,13 @@ fn a_signature_may_be_marked_as_used_and_nothing_else_may() {
 }
 
 #[test]
+fn a_new_limit_on_an_array_s_length_is_met() {
+    let limit = [("require(msg.sender == warden);", "require(msg.sender == warden && list.length <= 40);")];
+    let limited = Bench::new(FAIR, &limit, &["open((address,uint96,uint64)[])"], Replayed);
+    expect(&gate(&limited), GateStatus::Fail, "the new reverts");
+}
+
+#[test]
 fn the_generator_finds_roles_ids_prices_waits_hashes_and_signatures() {
     let world = world(FAIR);
     let mut generator = Generator::new(&world, 1);
