@@ -69,6 +69,11 @@ impl Engine {
             let report = self.analyse(id, None).await?.report;
             return self.end_without_upgrade(id, &report).await;
         };
+        // The chain's steps make a large future, which a pipeline with no address should not carry.
+        Box::pin(self.run_on_chain(id, address)).await
+    }
+
+    async fn run_on_chain(&self, id: &str, address: Address) -> Result<()> {
         let chain = match self.chain_of(id) {
             Ok(chain) => chain,
             Err(error) => return self.strand(id, &error),
@@ -143,7 +148,7 @@ impl Engine {
         let upgrade = Upgrade { job: id.to_owned(), proxy, release, migration, proof, findings, closes, evidence_hash };
 
         self.unpaused(id).await?;
-        let plan = chain.rehearse(upgrade, &self.store().sink(id)).await?;
+        let plan = Box::pin(chain.rehearse(upgrade, &self.store().sink(id))).await?;
         self.commit(id, |change| change.put(REHEARSAL, &plan.rehearsal).and_then(|()| change.put(PLAN, &plan)))?;
         Ok(Some(plan))
     }
@@ -227,7 +232,7 @@ impl Engine {
                 self.unpaused(id).await?;
                 continue;
             }
-            match chain.upgrade(plan, &self.store().sink(id)).await? {
+            match Box::pin(chain.upgrade(plan, &self.store().sink(id))).await? {
                 Step::Done(upgraded) => {
                     self.commit(id, |change| change.remove(HANDOVER).and_then(|()| change.put(UPGRADED, &upgraded)))?;
                     return Ok(upgraded);

@@ -84,7 +84,7 @@ impl Engine {
     pub(super) async fn attempt_order(&self, id: &str) -> Result<bool> {
         let _turn = self.turn(id).await;
         let Some(PendingOrder { order, ordered_by }) = self.store().get(id, ORDER)? else { return Ok(true) };
-        let error = match self.chain_of(id)?.carry_out(&order, &self.store().sink(id)).await {
+        let error = match Box::pin(self.chain_of(id)?.carry_out(&order, &self.store().sink(id))).await {
             Ok(Step::Done(recovered)) => {
                 let reason = format!("ordered by {}", ordered_by.join(" and "));
                 let (kind, status) = self.outcome_of(id, &order.action)?;

@@ -46,7 +46,7 @@ impl Engine {
         };
         let events = self.store().sink(id);
         let end = tokio::select! {
-            end = chain.watch(&mut watch, &save, &events) => end?,
+            end = Box::pin(chain.watch(&mut watch, &save, &events)) => end?,
             never = self.mine(chain) => match never {},
         };
         save(&watch);

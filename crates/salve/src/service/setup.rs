@@ -90,7 +90,8 @@ impl ServerSettings {
 }
 
 pub(super) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // An unoptimised build copies large futures through the stack.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(16 << 20).build()?;
     let result = runtime.block_on(work);
     // An install or a model's answer that nobody waits for any more must not delay the exit.
     runtime.shutdown_timeout(Duration::from_secs(1));
