@@ -37,7 +37,6 @@ pub struct VerifyOptions {
     /// How to deploy contracts that salve cannot set up by itself.
     pub setup: WorldOptions,
     /// Only read here. [`crate::learn`] writes to it.
-    #[serde(skip)]
     pub knowledge: Kb,
 }
 

@@ -1,82 +1,36 @@
 //! The knowledge base of bugs and fixes.
+//!
+//! It is the built-in entries together with what this installation has added and learned. The second part is one
+//! SQLite file, which is made at the first write and which any number of processes may share.
 
-use std::{collections::BTreeMap, path::PathBuf};
+mod embedding;
+mod entry;
+mod error;
+mod health;
+mod learning;
+mod qdrant;
+mod seeds;
+mod store;
 
-use salve_core::{Class, Counterexample};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+
+pub use crate::{
+    embedding::Embedding,
+    entry::{Entry, Export, Match, Partition},
+    error::KbError,
+    health::{Conflict, Health, Stale},
+    learning::{Lesson, Outcome},
+};
+use crate::{qdrant::Index, store::Store};
 
 /// Two edits at least this similar count as the same fix.
 pub const ALIKE: f32 = 0.85;
+/// How many entries a search gives for one query.
+const MOST_MATCHES: usize = 8;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Embedding {}
-
-impl Embedding {
-    /// What a unified diff changes.
-    pub fn of_edit(_diff: &str) -> Self {
-        Self {}
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Partition {
-    Bugs,
-    KnownFixes,
-    ExperimentalFixes,
-    BadFixes,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    pub id: String,
-    pub partition: Partition,
-    pub class: Class,
-    pub title: String,
-    pub counterexample: Option<Counterexample>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Match {
-    pub entry: Entry,
-    pub similarity: f32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Refused,
-    CleanWatch,
-    RolledBack,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Health {
-    pub partitions: BTreeMap<String, u64>,
-    pub stale: Vec<Stale>,
-    pub conflicts: Vec<Conflict>,
-    pub vectors: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Stale {
-    pub id: String,
-    pub title: String,
-    pub partition: Partition,
-    pub days_unused: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Conflict {
-    pub good: String,
-    pub bad: String,
-    pub similarity: f32,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum KbError {}
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct KbSettings {
     /// `None` keeps everything in memory.
     pub data_dir: Option<PathBuf>,
@@ -86,43 +40,101 @@ pub struct KbSettings {
 
 impl KbSettings {
     /// From `SALVE_DATA_DIR` (else the user's data directory), `QDRANT_URL` and `QDRANT_API_KEY`.
-    pub fn from_env(_env: &dyn Fn(&str) -> Option<String>) -> Self {
-        Self::default()
+    pub fn from_env(env: &dyn Fn(&str) -> Option<String>) -> Self {
+        use etcetera::BaseStrategy;
+        let usual = || Some(etcetera::choose_base_strategy().ok()?.data_dir().join("salve"));
+        Self {
+            data_dir: env("SALVE_DATA_DIR").map(PathBuf::from).or_else(usual),
+            qdrant_url: env("QDRANT_URL"),
+            qdrant_api_key: env("QDRANT_API_KEY"),
+        }
     }
 }
 
-/// Cheap to clone. The default holds the built-in entries, in memory.
-#[derive(Clone, Debug, Default)]
-pub struct Kb {}
+/// Cheap to clone. The default holds the built-in entries, in memory. It is serialised as a copy of what it holds.
+#[derive(Clone, Default)]
+pub struct Kb {
+    store: Arc<Store>,
+    index: Option<Arc<Index>>,
+}
 
 impl Kb {
-    pub fn open(_settings: &KbSettings) -> Result<Self, KbError> {
-        Ok(Self {})
+    /// Touches neither the disk nor the network.
+    pub fn open(settings: &KbSettings) -> Result<Self, KbError> {
+        let index = settings.qdrant_url.as_ref().map(|url| Index::new(url, settings.qdrant_api_key.clone()));
+        let file = settings.data_dir.as_ref().map(|folder| folder.join("knowledge.sqlite"));
+        Ok(Self { store: Arc::new(Store::new(file)), index: index.transpose()?.map(Arc::new) })
     }
 
     /// For each query, the entries of `partition` that are at least `least` alike, best first.
-    pub fn search(&self, _partition: Partition, queries: &[Embedding], _least: f32) -> Result<Vec<Vec<Match>>, KbError> {
-        Ok(vec![Vec::new(); queries.len()])
+    pub fn search(&self, partition: Partition, queries: &[Embedding], least: f32) -> Result<Vec<Vec<Match>>, KbError> {
+        let entries = self.entries(partition)?;
+        let nearest = match &self.index {
+            Some(index) => index.search(partition, &entries, queries, least)?,
+            None => queries.iter().map(|query| nearest(&entries, query, least)).collect(),
+        };
+        let matched = nearest.iter().flatten().map(|&(index, _)| &entries[index]);
+        self.store.touch(matched);
+        let found = |(index, similarity): (usize, f32)| Match { entry: entries[index].clone(), similarity };
+        Ok(nearest.into_iter().map(|nearest| nearest.into_iter().map(found).collect()).collect())
     }
 
-    /// Rewards by strategy id. One that is absent has 0.
+    /// Rewards by strategy id, from -1 to 1. One that is absent has 0.
     pub fn rewards(&self) -> Result<BTreeMap<String, f64>, KbError> {
-        Ok(BTreeMap::new())
+        self.store.rewards()
     }
 
-    /// Learns from what became of a patch that salve made.
-    pub fn record(&self, _lesson: &Lesson<'_>) -> Result<(), KbError> {
-        Ok(())
+    /// Adds an entry, or replaces the one with its id.
+    pub fn add(&self, entry: Entry) -> Result<(), KbError> {
+        self.import(&Export { entries: vec![entry], ..Export::default() })
     }
 
-    pub fn health(&self) -> Result<Health, KbError> {
-        Ok(Health::default())
+    /// All that was added or learned, without the built-in entries.
+    pub fn export(&self) -> Result<Export, KbError> {
+        Ok(Export { entries: self.store.entries(None)?, rewards: self.rewards()?, ..Export::default() })
+    }
+
+    /// Takes in all of an export or, if any of it is invalid, nothing.
+    pub fn import(&self, export: &Export) -> Result<(), KbError> {
+        export.validate()?;
+        self.store.write(|writer| {
+            export.entries.iter().try_for_each(|entry| writer.put(entry))?;
+            export.rewards.iter().try_for_each(|(strategy, &reward)| writer.set_reward(strategy, reward))
+        })
+    }
+
+    fn entries(&self, partition: Partition) -> Result<Vec<Entry>, KbError> {
+        let mut entries = self.store.entries(Some(partition))?;
+        let built_in = seeds::of(partition).filter(|seed| entries.iter().all(|entry| entry.id != seed.id));
+        entries.extend(built_in.cloned().collect::<Vec<_>>());
+        Ok(entries)
     }
 }
 
-pub struct Lesson<'a> {
-    pub outcome: Outcome,
-    pub candidate: &'a salve_core::Candidate,
-    /// The class of the most serious finding that the candidate closes.
-    pub class: Class,
+fn nearest(entries: &[Entry], query: &Embedding, least: f32) -> Vec<(usize, f32)> {
+    let scored = entries.iter().map(|entry| entry.embedding.similarity(query)).enumerate();
+    let mut nearest: Vec<_> = scored.filter(|&(_, similarity)| similarity >= least).collect();
+    nearest.sort_by(|a, b| b.1.total_cmp(&a.1));
+    nearest.truncate(MOST_MATCHES);
+    nearest
+}
+
+impl std::fmt::Debug for Kb {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Kb")
+    }
+}
+
+impl Serialize for Kb {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.export().map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Kb {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let kb = Self::default();
+        kb.import(&Export::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
+        Ok(kb)
+    }
 }

@@ -17,7 +17,7 @@ pub(super) fn run(model: &Model, kb: &Kb) -> Run {
         .filter(|function| model[function.span.file].reported && function.kind != FunctionKind::Yul)
         .filter(|function| function.body.as_ref().is_some_and(|body| !body.stmts.is_empty()))
         .collect();
-    let queries: Vec<_> = functions.iter().map(|_| Embedding::default()).collect();
+    let queries: Vec<_> = functions.iter().map(|function| Embedding::of_function(model, function.id)).collect();
     let matches = kb.search(Partition::Bugs, &queries, SUPPORTS).unwrap_or_else(|error| {
         run.note(LaneOutcome::Failed, error.to_string());
         Vec::new()

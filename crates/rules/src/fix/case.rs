@@ -19,8 +19,8 @@ pub(super) struct Case<'a> {
     pub(super) project: &'a Project,
     pub(super) model: &'a Model,
     pub(super) detection: &'a Detection,
-    /// Every detection that is being fixed, this one too.
-    pub(super) all: &'a [Detection],
+    /// The detections that are fixed together with this one, which is among them.
+    pub(super) all: &'a [&'a Detection],
     pub(super) names: &'a Names,
 }
 

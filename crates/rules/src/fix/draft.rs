@@ -66,12 +66,18 @@ impl Draft<'_> {
         let model = self.case.model;
         let function = model.function_at(stmt.file, stmt.start);
         let in_block = function.and_then(|it| syntax::block_of(it, stmt)).is_some_and(|(all, at)| all[at].span == stmt);
-        let code = if in_block { code.into() } else { code!["{ ", code.into(), " }"] };
+        let starts_line = |span| syntax::line_before(model, span).trim().is_empty();
+        let parent = function.and_then(|it| syntax::path(it, stmt).into_iter().rfind(|outer| outer.span != stmt));
+        let code = code.into();
         let has_comment = code.0.iter().any(|piece| matches!(piece, Piece::Text(text) if text.contains("//")));
-        if has_comment || in_block && syntax::line_before(model, stmt).trim().is_empty() {
-            self.replace(stmt, code);
-        } else {
-            self.push(stmt, code, |text| text.split('\n').map(|line| line.trim_start_matches('\t')).join(" "));
+        let on_one_line = |text: &str| text.split('\n').map(|line| line.trim_start_matches('\t')).join(" ");
+        match in_block {
+            true if has_comment || starts_line(stmt) => self.replace(stmt, code),
+            true => self.push(stmt, code, on_one_line),
+            false if has_comment || !starts_line(stmt) && parent.is_some_and(|it| starts_line(it.span)) => {
+                self.replace(stmt, braced(code));
+            }
+            false => self.push(stmt, braced(code), on_one_line),
         }
     }
 
@@ -138,7 +144,7 @@ impl Draft<'_> {
                 let opening = self.comment_after(opening).map_or(opening, |comment| point(comment, comment.end));
                 self.replace_indented(opening, code!["\n", code.into()], syntax::indent(self.case.model, first.span));
             }
-            Some(_) => self.replace(opening, code![" ", code.into()]),
+            Some(first) => self.before(first.span, code),
             None => {
                 let closing = if self.case.text(body.span).contains('\n') { "" } else { "\n" };
                 self.replace_indented(opening, code![indented(code!["\n", code.into()]), closing], outer);
@@ -294,8 +300,13 @@ impl Draft<'_> {
     }
 }
 
+/// Statements as a block.
+pub(super) fn braced(code: impl Into<Code>) -> Code {
+    code![indented(code!["{\n", code.into()]), "\n}"]
+}
+
 /// Code whose later lines are one step further in.
-pub(super) fn indented(code: Code) -> Code {
+fn indented(code: Code) -> Code {
     let deeper = |piece| match piece {
         Piece::Text(text) => Piece::Text(text.replace('\n', "\n\t")),
         source => source,

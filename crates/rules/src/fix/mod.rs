@@ -14,6 +14,8 @@ mod refusal;
 mod state;
 mod strategies;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod transplant;
 
 use salve_core::Edit;
@@ -51,8 +53,10 @@ pub struct HonestChange {
 /// Every fix that fits each of `detections`, which must come from `model`.
 pub fn propose(project: &Project, model: &Model, detections: &[Detection]) -> Proposals {
     let names = Names::default();
+    let (serious, minor): (Vec<_>, Vec<_>) = detections.iter().partition(|it| it.finding.severity.is_serious());
     let choices = detections.iter().map(|detection| {
-        let case = Case { project, model, detection, all: detections, names: &names };
+        let all = if detection.finding.severity.is_serious() { &serious } else { &minor };
+        let case = Case { project, model, detection, all, names: &names };
         let fixes = strategies::all()
             .filter_map(|strategy| Some((strategy.build)(&case)?.finish(strategy.id)))
             .filter(|fix| fix.changes.iter().all(|change| case.may_edit(change.span.file)));

@@ -314,7 +314,7 @@ pub(super) fn mentions(model: &Model, span: Span, word: &str) -> bool {
         let (before, after) = (&text[..at], &text[at + word.len()..]);
         let line = before.rsplit('\n').next().unwrap_or_default();
         let in_string = line.matches('"').count() % 2 == 1 && !line.contains(['\'', '\\', '/']);
-        !before.ends_with(in_word)
+        !before.ends_with(|it| in_word(it) || it == '.')
             && !after.starts_with(in_word)
             && !in_string
             && !comments.iter().any(|comment| comment.holds(span.start + at as u32))

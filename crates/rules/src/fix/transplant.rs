@@ -4,10 +4,13 @@ use std::{cell::RefCell, mem::discriminant};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use salve_solidity::model::{Call, Callee, Env, Expr, ExprKind, Function, Span, StmtKind, VariableId, Visibility};
+use salve_solidity::model::{
+    Call, Callee, Env, Expr, ExprKind, Function, Span, StmtKind, Type, Variable, VariableId, VariableKind, Visibility,
+};
 
 use super::{
     case::Case,
+    effects::in_storage,
     syntax::{self, Find},
 };
 
@@ -115,7 +118,7 @@ impl<'a> Transplant<'a> {
         });
         let locals = self.to.parameters.iter().chain(&self.to.returns).copied().chain(declared).map(|id| &model[id]);
         let alike = locals.filter(|theirs| theirs.ty == ours.ty && !theirs.name.is_empty()).collect_vec();
-        let named = |theirs: &&salve_solidity::model::Variable| {
+        let named = |theirs: &&Variable| {
             self.needed.borrow_mut().push(theirs.id);
             theirs.name.clone()
         };
@@ -200,6 +203,32 @@ impl<'a> Transplant<'a> {
 }
 
 impl<'a> Case<'a> {
+    /// How a function names a variable, an entry or a field of the record that it works on.
+    pub(super) fn place_of(&self, function: &'a Function, id: VariableId) -> Option<String> {
+        let variable = &self.model[id];
+        let mentioned =
+            function.find(|expr| (syntax::container(expr) == Some(id) && !expr.ty.is_reference()).then_some(expr));
+        match (variable.kind, &variable.ty, mentioned) {
+            (VariableKind::Field(record), ..) => {
+                let records =
+                    function.exprs().into_iter().filter(|it| it.ty == Type::Struct(record) && it.as_call().is_none());
+                let record = records.min_by_key(|it| (it.as_variable().is_none(), it.span))?;
+                Some(format!("{}.{}", self.quote(record.span), variable.name))
+            }
+            (.., Some(place)) => Some(self.quote(place.span)),
+            (_, Type::Mapping(key, _), None) => {
+                let keys = function.exprs().into_iter().filter_map(|expr| match &expr.kind {
+                    ExprKind::Index { index, .. } if index.ty == **key && in_storage(expr) => {
+                        Some(self.quote(index.span))
+                    }
+                    _ => None,
+                });
+                Some(format!("{}[{}]", variable.name, keys.unique().exactly_one().ok()?))
+            }
+            _ => Some(variable.name.clone()),
+        }
+    }
+
     /// Code of a function that `outer` reaches, in the terms of `outer`.
     pub(super) fn seen_from(&self, outer: &'a Function, span: Span) -> Option<String> {
         let model = self.model;
@@ -227,9 +256,9 @@ impl<'a> Case<'a> {
 fn landmarks(function: &Function) -> Vec<&Expr> {
     let mut all = function.exprs();
     all.retain(|expr| match &expr.kind {
-        ExprKind::Index { .. } => super::effects::in_storage(expr),
+        ExprKind::Index { .. } => in_storage(expr),
         ExprKind::Field { .. } => true,
-        ExprKind::Assign { target, .. } => super::effects::in_storage(target),
+        ExprKind::Assign { target, .. } => in_storage(target),
         ExprKind::Call(call) => !matches!(call.callee, Callee::Builtin(_)),
         _ => false,
     });

@@ -1,14 +1,14 @@
 //! Sums that wrap, conversions that drop bits, and divisions that come too early.
 
 use itertools::Itertools;
-use salve_solidity::model::{BinaryOp, Expr, ExprKind, Span, Stmt, StmtKind, Type, UnaryOp};
+use salve_solidity::model::{BinaryOp, Block, Expr, ExprKind, Span, Stmt, StmtKind, Type, UnaryOp, VariableId};
 
 use crate::{
     detect::{Facts, Wrap},
     fix::{
         case::Case,
         change::{Code, code},
-        draft::{Draft, indented},
+        draft::{Draft, braced},
         refusal::{Complaint, Condition, capitalised},
         syntax::{self, Find},
     },
@@ -72,13 +72,24 @@ pub(super) fn leave_unchecked<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
             let moved = draft.take(faulty);
             draft.after(whole.span, moved);
         }
-        // Its locals might clash with later ones, so a block that declares any keeps its braces.
-        _ if block.stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Declare { .. })) => {
+        _ if has_clashing_local(case, block) => {
             draft.replace(Span { end: block.span.start, ..whole.span }, "");
         }
         _ => draft.unwrap_block(whole.span, block.span),
     }
     Some(draft)
+}
+
+/// Whether a block declares a name that the rest of its function uses too, and so has to keep its braces.
+fn has_clashing_local(case: &Case<'_>, block: &Block) -> bool {
+    let whole = case.function().span;
+    let outside = [Span { end: block.span.start, ..whole }, Span { start: block.span.end, ..whole }];
+    let is_used =
+        |id: &VariableId| outside.iter().any(|&span| syntax::mentions(case.model, span, &case.model[*id].name));
+    block
+        .stmts
+        .iter()
+        .any(|it| matches!(&it.kind, StmtKind::Declare { variables, .. } if variables.iter().flatten().any(is_used)))
 }
 
 /// Uses the checked function that the contract has attached to the type, as it does elsewhere.
@@ -195,8 +206,8 @@ fn add_helper(draft: &mut Draft<'_>, wish: &str, parameters: &str, returns: &str
     let home = case.home(case.function())?;
     let name = case.member_name(home, wish);
     let pure = if case.file().at_least(4, 17) { "pure" } else { "constant" };
-    let header = format!("function {name}({parameters}) private {pure} returns ({returns}) {{\n");
-    draft.append(home, code![indented(code![header, body]), "\n}"]);
+    let header = format!("function {name}({parameters}) private {pure} returns ({returns}) ");
+    draft.append(home, code![header, braced(body)]);
     Some(name)
 }
 

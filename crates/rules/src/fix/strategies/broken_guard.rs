@@ -1,14 +1,16 @@
 //! A check on the caller that is there, and lets strangers through.
 
 use itertools::Itertools;
-use salve_solidity::model::{BinaryOp, Env, Expr, ExprKind, Span, Type, UnaryOp, Visibility};
+use salve_solidity::model::{
+    BinaryOp, Env, Expr, ExprKind, Function, FunctionKind, Span, Stmt, StmtKind, Type, UnaryOp, Visibility,
+};
 
 use crate::{
     detect::Facts,
     fix::{
         case::Case,
         change::code,
-        draft::Draft,
+        draft::{Draft, braced},
         effects::in_storage,
         refusal::{Condition, UNAUTHORIZED},
         syntax::{self, Check, Find},
@@ -25,15 +27,76 @@ fn caller_demand<'a>(case: &Case<'a>) -> Option<(&'a Expr, bool)> {
     faulty_check(case)?.demands().into_iter().filter(about_caller).exactly_one().ok()
 }
 
-/// `msg.sender == owner;` and `hasRole(..);` become checks.
+/// A test of the caller that stops nobody, and the function that holds it: one whose result is dropped, or an `if` in a
+/// guard that lets a stranger go on.
+pub(super) fn idle_test<'a>(case: &Case<'a>) -> Option<(&'a Function, &'a Stmt)> {
+    matches!(case.facts(), Facts::IneffectiveGuard { .. } | Facts::MissingGuard { .. }).then_some(())?;
+    let is_sender = |expr: &Expr| syntax::is_sender(case.model, expr);
+    let means_stranger = |condition: &Expr| match &condition.kind {
+        ExprKind::Unary { op: UnaryOp::Not, operand, .. } => operand.has(is_sender),
+        _ => matches!(syntax::comparison_of(condition, true, is_sender), Some((_, BinaryOp::Ne, _))),
+    };
+    let is_idle = |function: &'a Function, stmt: &'a Stmt| match &stmt.kind {
+        StmtKind::Expr(test) => test.ty == Type::Bool && test.has(is_sender) && case.effects_of(test).is_read_only(),
+        StmtKind::If { condition, then, otherwise: None } => {
+            let effects = case.effects_of_function(function);
+            let only_guards =
+                !function.is_entry() && function.returns.is_empty() && !effects.writes_storage && !effects.calls_out;
+            let skips_body = function.kind == FunctionKind::Modifier && syntax::can_leave(then);
+            only_guards && means_stranger(condition) && !syntax::reverts(then) && !skips_body
+        }
+        _ => false,
+    };
+    let mut own = case.reach(case.entry()).filter(|it| case.may_edit(it.span.file));
+    own.find_map(|function| Some((function, syntax::top_level(function).iter().find(|stmt| is_idle(function, stmt))?)))
+}
+
+/// Makes such a test revert.
 pub(super) fn enforce_result<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    let Facts::IneffectiveGuard { .. } = case.facts() else { return None };
-    let stmt = case.stmt()?;
-    let dropped = syntax::as_expr(stmt).filter(|expr| expr.ty == Type::Bool && syntax::assigned(expr).is_none())?;
-    let mut draft = case.draft(format!("act on the result of the check in {}", case.function().name));
-    let condition = Condition::new(dropped.span, format!("!{}", case.operand(dropped)));
-    let check = draft.check(case.function(), condition, &UNAUTHORIZED);
-    draft.replace_stmt(stmt.span, check);
+    let (function, stmt) = idle_test(case)?;
+    let mut draft = case.draft(format!("act on the test of the caller in {}", function.name));
+    match &stmt.kind {
+        StmtKind::If { then, .. } => {
+            let revert = draft.revert(function, &UNAUTHORIZED);
+            draft.replace(
+                then.span,
+                if matches!(then.kind, StmtKind::Block(_)) { braced(revert) } else { revert.into() },
+            );
+        }
+        _ => {
+            let test = syntax::as_expr(stmt)?;
+            let check =
+                draft.check(function, Condition::new(test.span, format!("!{}", case.operand(test))), &UNAUTHORIZED);
+            draft.replace_stmt(stmt.span, check);
+        }
+    }
+    Some(draft)
+}
+
+/// `staff[msg.sender] || open` admits everyone while `open` holds, so both must. Where the other side only says that
+/// an account is set, the caller was meant to be that account.
+pub(super) fn close_alternative<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let (part, wanted) = caller_demand(case)?;
+    let ExprKind::Binary { op: BinaryOp::Or | BinaryOp::And, left, right, .. } = &part.kind else { return None };
+    let about_caller = |side: &Expr| side.has(|expr| syntax::is_sender(case.model, expr));
+    let mut draft = case.draft(format!("close the way round the test of the caller in {}", case.function().name));
+    let excludes = |side: &'a Expr| {
+        let (_, op, _) = syntax::comparison_of(side, wanted, |it| syntax::is_sender(case.model, it))?;
+        syntax::operator(side).filter(|_| op == BinaryOp::Ne)
+    };
+    // `sender != a || sender != b` holds for everyone.
+    if let Some(operators) = excludes(left).zip(excludes(right)) {
+        <[Span; 2]>::from(operators).into_iter().for_each(|it| draft.replace(it, if wanted { " == " } else { " != " }));
+        return Some(draft);
+    }
+    let other = [left, right].into_iter().filter(|side| !about_caller(side)).exactly_one().ok()?;
+    match syntax::comparison_of(other, wanted, |it| it.ty == Type::Address && it.as_variable().is_some()) {
+        Some((account, BinaryOp::Ne, zero)) if case.model.constant(zero).is_some_and(|it| it.is_zero()) => {
+            draft.replace(other.span, Condition::compare(case.sender(), "==", case.text(account.span)).when(wanted));
+        }
+        Some(_) => return None,
+        None => draft.replace(syntax::operator(part)?, if wanted { " && " } else { " || " }),
+    }
     Some(draft)
 }
 

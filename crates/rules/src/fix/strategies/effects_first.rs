@@ -12,7 +12,7 @@ use crate::{
     fix::{
         case::Case,
         change::{Code, code},
-        draft::{Draft, indented},
+        draft::{Draft, braced},
         effects::{Effects, in_storage},
         syntax::{self, Find},
     },
@@ -164,14 +164,15 @@ impl<'a> Run<'a> {
 
     fn apply(mut self, draft: &mut Draft<'a>, on_failure: OnFailure) -> Option<()> {
         self.pull_dependencies()?;
-        let mut lines = Vec::new();
+        let (mut lines, mut kept) = (Vec::new(), Vec::new());
         for (value, uses) in self.stale_reads()? {
             let name = self.case.local_name(self.case.function(), self.name_for(value), value.span);
             lines.push(self.declare(&name, value));
             uses.into_iter().for_each(|span| draft.replace(span, &name));
+            kept.push((value.span, name));
         }
         if let Some(branching) = self.steps.iter().find_map(|step| step.under.filter(|_| step.moves)) {
-            lines.extend(self.handle_failure(draft, branching, on_failure)?);
+            lines.extend(self.handle_failure(draft, branching, on_failure, &kept)?);
         }
         lines.extend(self.steps.iter().filter(|step| step.moves).map(|step| Code::from(draft.take(step.stmt))));
         draft.before(self.steps.first()?.stmt.span, Code::lines(lines));
@@ -239,8 +240,14 @@ impl<'a> Run<'a> {
         found
     }
 
-    /// Gives the lines that must come before the writes.
-    fn handle_failure(&self, draft: &mut Draft<'a>, branching: &'a Stmt, on_failure: OnFailure) -> Option<Vec<Code>> {
+    /// Gives the lines that must come before the writes. `kept` are the values that locals hold already.
+    fn handle_failure(
+        &self,
+        draft: &mut Draft<'a>,
+        branching: &'a Stmt,
+        on_failure: OnFailure,
+        kept: &[(Span, String)],
+    ) -> Option<Vec<Code>> {
         let StmtKind::If { then, otherwise, .. } = &branching.kind else { return None };
         if otherwise.as_deref().is_some_and(syntax::reverts) {
             return Some(Vec::new());
@@ -256,17 +263,16 @@ impl<'a> Run<'a> {
                     let place = syntax::assigned(syntax::as_expr(step.stmt)?)?;
                     (in_storage(place) && is_single_value(&place.ty) && self.case.effects_of(place).is_read_only())
                         .then_some(())?;
-                    let name = self.case.local_name(function, "previous", place.span);
-                    saves.push(self.declare(&name, place));
+                    let known = kept.iter().find(|(value, _)| syntax::same_text(self.case.model, *value, place.span));
+                    let name =
+                        known.map_or_else(|| self.case.local_name(function, "previous", place.span), |it| it.1.clone());
+                    saves.extend(known.is_none().then(|| self.declare(&name, place)));
                     undo.insert(0, format!("{} = {name};", self.case.quote(place.span)).into());
                 }
             }
         }
         match otherwise.as_deref() {
-            None => {
-                let branch = code![then.span, indented(code![" else {\n", Code::lines(undo)]), "\n}"];
-                draft.replace(then.span, branch);
-            }
+            None => draft.replace(then.span, code![then.span, " else ", braced(Code::lines(undo))]),
             Some(_) if on_failure == OnFailure::Revert => return None,
             Some(otherwise) => draft.before(syntax::contents(otherwise).first()?.span, Code::lines(undo)),
         }
@@ -284,7 +290,10 @@ impl<'a> Run<'a> {
         format!("{ty} {name} = {};", self.case.quote(value.span)).into()
     }
 
-    fn name_for(&self, value: &Expr) -> &'static str {
+    fn name_for(&self, value: &Expr) -> &'a str {
+        if let ExprKind::Field { field, .. } = value.kind {
+            return &self.case.model[field].name;
+        }
         let counted = |expr: &Expr| match &expr.kind {
             ExprKind::Unary { operand, .. } => Some(operand.span),
             ExprKind::Assign { target, op: Some(BinaryOp::Add), value, .. } if value.ty == Type::Number => {

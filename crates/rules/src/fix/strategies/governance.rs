@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use salve_core::Class;
-use salve_solidity::model::{BinaryOp, Callee, Env, Expr, ExprKind, Function, Type, VariableId, VariableKind};
+use salve_solidity::model::{BinaryOp, Callee, Env, Expr, ExprKind, Function, Type, VariableId};
 
 use crate::{
     detect::Facts,
@@ -74,7 +74,7 @@ fn recorded_point(case: &Case<'_>) -> Option<String> {
         values.filter(move |(_, value)| is_past(syntax::resolved(function, value)))
     });
     let field = stored.map(|(field, _)| field).unique().exactly_one().ok()?;
-    place_of(case, case.function(), field)
+    case.place_of(case.function(), field)
 }
 
 /// The variables and fields that an assignment or a struct's constructor gives values to.
@@ -88,30 +88,6 @@ fn stored_values<'a>(case: &Case<'a>, expr: &'a Expr) -> Vec<(VariableId, &'a Ex
             _ => Vec::new(),
         },
         _ => Vec::new(),
-    }
-}
-
-/// How a function names a variable, an entry or a field of the record that it works on.
-fn place_of<'a>(case: &Case<'a>, function: &'a Function, id: VariableId) -> Option<String> {
-    let variable = &case.model[id];
-    let mentioned =
-        function.find(|expr| (syntax::container(expr) == Some(id) && !expr.ty.is_reference()).then_some(expr));
-    match (variable.kind, &variable.ty, mentioned) {
-        (VariableKind::Field(record), ..) => {
-            let records =
-                function.exprs().into_iter().filter(|it| it.ty == Type::Struct(record) && it.as_call().is_none());
-            let record = records.min_by_key(|it| (it.as_variable().is_none(), it.span))?;
-            Some(format!("{}.{}", case.quote(record.span), variable.name))
-        }
-        (.., Some(place)) => Some(case.quote(place.span)),
-        (_, Type::Mapping(key, _), None) => {
-            let keys = function.exprs().into_iter().filter_map(|expr| match &expr.kind {
-                ExprKind::Index { index, .. } if index.ty == **key && in_storage(expr) => Some(case.quote(index.span)),
-                _ => None,
-            });
-            Some(format!("{}[{}]", variable.name, keys.unique().exactly_one().ok()?))
-        }
-        _ => Some(variable.name.clone()),
     }
 }
 
@@ -143,7 +119,7 @@ pub(super) fn wait<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         .flat_map(|it| stored_values(case, it))
         .any(|(id, value)| id == ready_at && is_now(value));
     let function = own().find(|it| it.uses(ready_at)).unwrap_or(entry);
-    let place = place_of(case, function, ready_at)?;
+    let place = case.place_of(function, ready_at)?;
     let due = match delay {
         Some(delay) => format!("{place} + {}", case.model[delay].name),
         None => (!stores_now).then_some(place)?,

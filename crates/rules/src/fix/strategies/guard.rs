@@ -5,9 +5,10 @@ use salve_solidity::model::{
     Callee, Env, Expr, Function, FunctionKind, Invoked, Span, StmtKind, Type, Variable, VariableId, Visibility,
 };
 
+use super::{broken_guard, roles};
 use crate::{
     analysis::{Guard, Protection},
-    detect::Facts,
+    detect::{Detection, Facts},
     fix::{
         case::Case,
         change::code,
@@ -37,9 +38,15 @@ pub(super) fn intended(facts: &Facts) -> Option<&Guard> {
 
 /// Gives a function the guard that its siblings have.
 pub(super) fn sibling_guard<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    let guard = intended(case.facts())?;
+    // A guard for a role that nobody holds would close the function for good.
+    let is_vacant = |it: &&Detection| it.contract == case.contract() && it.finding.rule == "never-initialized";
+    let guard = intended(case.facts()).filter(|_| !case.all.iter().any(is_vacant))?;
     let target = match case.facts() {
+        // The code names another role for this function, or has one to spare.
+        Facts::MissingGuard { .. } if broken_guard::idle_test(case).is_some() => return None,
+        Facts::MissingGuard { .. } if !roles::idle_roles(case).is_empty() && !shares_work(case, guard) => return None,
         Facts::MissingGuard { .. } => case.function(),
+        Facts::IneffectiveGuard { .. } if !covers_faulty_check(case, guard) => return None,
         // Before its first run, an initializer has no administrator to let through.
         Facts::Initializer { runs_once: false, .. } if !has_role_from_birth(case) => return None,
         _ => case.entry(),
@@ -47,6 +54,19 @@ pub(super) fn sibling_guard<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let mut draft = case.draft(format!("guard {} as {} is guarded", target.name, case.model[guard.entry].name));
     protect(&mut draft, target, guard.protection, |_| {})?;
     Some(draft)
+}
+
+/// Whether the guarded sibling writes some of what this function does.
+fn shares_work(case: &Case<'_>, guard: &Guard) -> bool {
+    let [ours, theirs] = [case.entry(), &case.model[guard.entry]].map(|it| case.effects_of_function(it).writes);
+    !ours.is_disjoint(&theirs)
+}
+
+/// Whether the guard asks about all the state that the faulty check does, so that nobody whom that names is shut out.
+fn covers_faulty_check(case: &Case<'_>, guard: &Guard) -> bool {
+    let theirs = case.effects_of_function(&case.model[guard.check.function]).reads;
+    let ours = case.stmt().map(|stmt| case.effects_of_stmt(stmt).reads).unwrap_or_default();
+    ours.iter().all(|id| theirs.contains(id) || syntax::is_local(case.model, *id))
 }
 
 fn has_role_from_birth(case: &Case<'_>) -> bool {
@@ -113,7 +133,9 @@ fn split(draft: &mut Draft<'_>, target: &Function, protection: Protection, guard
 /// Where nothing is guarded yet, and the contract records exactly one account: its deployer.
 pub(super) fn only_role<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let target = match case.facts() {
-        Facts::MissingGuard { intended, .. } if intended.is_empty() => case.function(),
+        Facts::MissingGuard { intended, .. } if intended.is_empty() && !case.is_rule("foreign-record") => {
+            case.function()
+        }
         Facts::Delegatecall { intended, allow_list: None, .. } if intended.is_empty() => case.entry(),
         _ => return None,
     };

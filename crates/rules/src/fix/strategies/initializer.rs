@@ -40,9 +40,16 @@ pub(super) fn run_once<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     }
     match untouched {
         Some(untouched) => {
-            let check = draft.check(entry, untouched, &INITIALIZED);
-            let raise = flag.filter(|_| !recorded).map(|flag| Code::from(format!("{} = true;", flag.name)));
-            draft.at_start(entry, Code::lines([check].into_iter().chain(raise)))?;
+            let own_check = flag.and_then(|flag| syntax::checks(entry).find(|check| check.condition.uses(flag.id)));
+            let check = match own_check {
+                Some(like) => draft.check_like(entry, like, untouched, &INITIALIZED),
+                None => draft.check(entry, untouched, &INITIALIZED),
+            };
+            let raise = flag
+                .filter(|_| !recorded && (own_check.is_some() || !entry.invocations.is_empty()))
+                .map(|flag| Code::from(format!("{} = true;", flag.name)));
+            let tested_by = own_check.map_or(0, |check| check.stmt.span.end);
+            draft.as_early_as(entry, tested_by, Code::lines([check].into_iter().chain(raise)))?;
         }
         None => {
             let guard = guard::intended(case.facts())?.protection;

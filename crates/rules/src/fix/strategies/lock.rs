@@ -11,7 +11,7 @@ use crate::{
     fix::{
         case::Case,
         change::{Code, code},
-        draft::{Draft, indented},
+        draft::{Draft, braced},
         effects::in_storage,
         refusal::{Complaint, Condition},
         syntax::{self, Find},
@@ -151,7 +151,7 @@ fn add_flag(draft: &mut Draft<'_>, home: &Contract) -> Option<(String, Code)> {
 }
 
 fn add_modifier(draft: &mut Draft<'_>, home: &Contract, name: &str, body: Code) {
-    draft.append(home, code![indented(code![format!("modifier {name}() {{\n"), body]), "\n}"]);
+    draft.append(home, code![format!("modifier {name}() "), braced(body)]);
 }
 
 fn involved(detection: &Detection) -> impl Iterator<Item = FunctionId> {
@@ -166,7 +166,7 @@ fn involved(detection: &Detection) -> impl Iterator<Item = FunctionId> {
 fn all_involved<'a>(case: &Case<'a>) -> Vec<&'a Function> {
     let related =
         case.all.iter().filter(|it| it.contract == case.contract() && matches!(it.facts, Facts::Reentrancy { .. }));
-    related.flat_map(involved).unique().map(|id| &case.model[id]).collect()
+    related.flat_map(|it| involved(it)).unique().map(|id| &case.model[id]).collect()
 }
 
 /// The most derived contract that the homes of all those functions inherit from.

@@ -52,7 +52,10 @@ pub(super) fn sibling_source<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let (name, other) = swaps.unique_by(|(name, _)| *name).exactly_one().ok()?;
     let mut draft = case.draft(format!("use {} instead of {}", other.name, case.text(name)));
     draft.replace(name, &other.name);
-    draft.changes_honest_use(&format!("amounts follow {}; check that it has the same unit", other.name));
+    let relies_on_it = |it: &&Function| !it.is_read_only() && case.reach(it).any(|it| it.id == other.id);
+    if !model.entries(case.contract()).iter().any(relies_on_it) {
+        draft.changes_honest_use(&format!("amounts follow {}, which nothing used; check its unit", other.name));
+    }
     Some(draft)
 }
 

@@ -12,6 +12,7 @@ mod lock;
 mod market;
 mod oracle;
 mod payment;
+mod roles;
 mod sibling;
 mod signature;
 mod storage;
@@ -41,10 +42,13 @@ const STRATEGIES: &[Strategy] = strategies! {
     "access/reverse-test" => broken_guard::reverse_test,
     "access/own-predicate" => broken_guard::own_predicate,
     "access/exclude-unset" => broken_guard::exclude_unset,
+    "access/close-alternative" => broken_guard::close_alternative,
     "access/direct-caller" => broken_guard::direct_caller,
     "access/allow-list" => guard::allow_list,
     "initializer/deployer" => initializer::deployer,
     "initializer/run-once" => initializer::run_once,
+    "access/holder-consents" => roles::holder_consents,
+    "access/idle-role" => roles::idle_role,
     "access/sibling-guard" => guard::sibling_guard,
     "access/only-role" => guard::only_role,
     "payer/sibling-rule" => guard::payer_as_sibling,

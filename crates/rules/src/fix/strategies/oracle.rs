@@ -1,7 +1,7 @@
 //! A feed's answer that is used however old it is.
 
 use itertools::Itertools;
-use salve_solidity::model::{Callee, Env, Expr, Function, Span, StmtKind, Type, VariableId};
+use salve_solidity::model::{Callee, Env, Expr, Function, Span, StmtKind, Type, VariableId, VariableKind};
 
 use crate::{
     analysis::Site,
@@ -34,7 +34,7 @@ pub(super) fn check_age<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let check = match copied {
         Some(check) => check,
         None => {
-            let limit = &case.model[limit.filter(|&id| case.model[id].ty.is_integer())?].name;
+            let limit = &case.place_of(function, limit.or_else(|| limit_of_feed(case))?)?;
             draft.check(function, Condition::compare(&format!("block.timestamp - {time}"), "<=", limit), &STALE)
         }
     };
@@ -82,6 +82,26 @@ fn fill_gap(draft: &mut Draft<'_>, tuple: Span, position: usize, text: &str) -> 
     };
     draft.replace(gap_span, if kept > 0 || position == 0 { text.to_owned() } else { format!(" {text}") });
     Some(())
+}
+
+/// The one number that is stored with the feed, in its record or under the same key, and that is named as an age.
+fn limit_of_feed(case: &Case<'_>) -> Option<VariableId> {
+    let model = case.model;
+    let feed = syntax::resolved(case.function(), case.expr()?.as_call()?.callee.receiver()?);
+    let holder = &model[syntax::container(feed)?];
+    let beside: Vec<VariableId> = match holder.kind {
+        VariableKind::Field(record) => model[record].fields.clone(),
+        _ => model
+            .state_variables(case.contract())
+            .filter(|it| matches!(it.ty, Type::Mapping(..)))
+            .map(|it| it.id)
+            .collect(),
+    };
+    let is_age = |id: &VariableId| {
+        let name = model[*id].name.to_lowercase();
+        ["age", "heartbeat", "stale", "delay", "timeout"].iter().any(|word| name.contains(word))
+    };
+    beside.into_iter().filter(is_age).exactly_one().ok()
 }
 
 /// Feeds have heartbeats of their own: a limit that nothing reads, named like the sibling's, is this feed's.

@@ -10,7 +10,7 @@ use crate::{
     fix::{
         case::Case,
         change::{Code, code},
-        draft::{Draft, indented},
+        draft::{Draft, braced},
         effects::in_storage,
         refusal::Condition,
         syntax::{self, Find},
@@ -91,7 +91,10 @@ fn book_failure<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let mut draft = case.draft(format!("book a refused payment in {} as owed", payment.function.name));
     let undo = match (undo_of_debit(case, &payment), withdrawal_ledger(case)) {
         (Some(undo), _) => undo,
-        (None, Some(ledger)) => credit(case, &payment, &ledger),
+        (None, Some((ledger, totals))) => {
+            let totals = totals.iter().map(|total| code![total, " += ", payment.amount.span, ";"]);
+            Code::lines([credit(&payment, &ledger)].into_iter().chain(totals))
+        }
         (None, None) => return None,
     };
     try_to_pay(&mut draft, &payment, undo);
@@ -107,29 +110,27 @@ pub(super) fn new_ledger<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let collect = case.member_name(home, "collectUnpaid");
     let mut draft = case.draft(format!("book a refused payment in {} for {collect} to pay", function.name));
     let ledger = draft.add_state(home, &format!("mapping(address => {uint})"), "unpaid")?;
-    try_to_pay(&mut draft, &payment, credit(case, &payment, &ledger));
+    try_to_pay(&mut draft, &payment, credit(&payment, &ledger));
 
-    let send =
-        format!("{}{};\n", unchecked::declare_success(case, "success"), call_with(case, "msg.sender", "amount", None));
+    let send = code![unchecked::declare_success(case, "success"), call_with(case, "msg.sender", "amount", None), ";\n"];
     let check = draft.check(function, Condition::is_true("success"), &CALL_FAILED);
-    let head =
-        format!("function {collect}() external {{\n{uint} amount = {ledger}[msg.sender];\n{ledger}[msg.sender] = 0;\n");
-    draft.append(home, code![indented(code![head, send, check]), "\n}"]);
+    let head = format!("{uint} amount = {ledger}[msg.sender];\n{ledger}[msg.sender] = 0;\n");
+    draft.append(home, code![format!("function {collect}() external "), braced(code![head, send, check])]);
     draft.changes_use_of(&collect, "a new function pays what a receiver refused; check that nothing sweeps that ether");
     Some(draft)
 }
 
-fn credit(case: &Case<'_>, payment: &Payment<'_>, ledger: &str) -> Code {
+fn credit(payment: &Payment<'_>, ledger: &str) -> Code {
     let to = if payment.to.unconverted().ty == Type::Address { payment.to.unconverted() } else { payment.to };
-    format!("{ledger}[{}] += {};", case.quote(to.span), case.quote(payment.amount.span)).into()
+    code![ledger, "[", to.span, "] += ", payment.amount.span, ";"]
 }
 
 fn try_to_pay(draft: &mut Draft<'_>, payment: &Payment<'_>, on_failure: Code) {
     let case = draft.case;
-    let (to, amount) = (case.operand(payment.to), case.quote(payment.amount.span));
+    let (to, amount) = (Code::from(payment.to.span), Code::from(payment.amount.span));
     let (first, sent) = if payment.has_stipend {
-        let needs_payable = case.file().at_least(6, 0) && !to.starts_with("payable(");
-        (String::new(), format!("{}.send({amount})", if needs_payable { format!("payable({to})") } else { to }))
+        let needs_payable = case.file().at_least(6, 0) && !case.text(payment.to.span).starts_with("payable(");
+        (Code::default(), code![if needs_payable { code!["payable(", to, ")"] } else { to }, ".send(", amount, ")"])
     } else {
         let declared = match &payment.stmt.kind {
             StmtKind::Declare { variables, .. } => variables.first().copied().flatten(),
@@ -138,26 +139,21 @@ fn try_to_pay(draft: &mut Draft<'_>, payment: &Payment<'_>, on_failure: Code) {
         let fresh = || case.local_name(payment.function, &unchecked::success_name(&case), payment.stmt.span);
         let ok = declared.map_or_else(fresh, |id| case.model[id].name.clone());
         let gas = matches!(case.facts(), Facts::BlockingPayment { .. }).then_some(GAS_FOR_RECEIVER);
-        (format!("{}{};\n", unchecked::declare_success(&case, &ok), call_with(&case, &to, &amount, gas)), ok)
+        (code![unchecked::declare_success(&case, &ok), call_with(&case, to, amount, gas), ";\n"], ok.into())
     };
-    draft.replace_stmt(
-        payment.stmt.span,
-        code![first, indented(code![format!("if (!{sent}) {{\n"), on_failure]), "\n}"],
-    );
+    draft.replace_stmt(payment.stmt.span, code![first, "if (!", sent, ") ", braced(on_failure)]);
     if let Some(check) = payment.result_check {
         draft.take(check);
     }
 }
 
-fn call_with(case: &Case<'_>, to: &str, amount: &str, gas: Option<&str>) -> String {
+fn call_with(case: &Case<'_>, to: impl Into<Code>, amount: impl Into<Code>, gas: Option<&str>) -> Code {
+    let (to, amount) = (to.into(), amount.into());
     if case.file().at_least(6, 2) {
-        return format!(
-            "{to}.call{{value: {amount}{}}}(\"\")",
-            gas.map_or(String::new(), |gas| format!(", gas: {gas}"))
-        );
+        return code![to, ".call{value: ", amount, gas.map_or(String::new(), |gas| format!(", gas: {gas}")), "}(\"\")"];
     }
-    let data = if case.file().at_least(5, 0) { "\"\"" } else { "" };
-    format!("{to}.call.value({amount}){}({data})", gas.map_or(String::new(), |gas| format!(".gas({gas})")))
+    let data = if case.file().at_least(5, 0) { "(\"\")" } else { "()" };
+    code![to, ".call.value(", amount, ")", gas.map_or(String::new(), |gas| format!(".gas({gas})")), data]
 }
 
 /// The statements that give back what the lines just before took from the books for this payment.
@@ -178,36 +174,39 @@ fn undo_of_debit<'a>(case: &Case<'a>, payment: &Payment<'a>) -> Option<Code> {
     Some(Code::lines(debits.into_iter().map(|target| format!("{} += {amount};", case.quote(target.span)).into())))
 }
 
-/// The one mapping whose entry for the caller some function pays to the caller, in ether and in full.
-fn withdrawal_ledger(case: &Case<'_>) -> Option<String> {
+/// The one mapping whose entry for the caller some function pays to the caller, in ether, in full and on no other
+/// condition; then the totals that it lowers by the same amount.
+fn withdrawal_ledger(case: &Case<'_>) -> Option<(String, Vec<String>)> {
     let model = case.model;
+    let sends_ether =
+        |it: &Expr| it.as_call().is_some_and(|it| it.value.is_some() || matches!(it.callee, Callee::Opcode("call")));
+    let entries = model.entries(case.contract()).into_iter().filter(|it| case.may_edit(it.span.file));
     let paid_out =
-        model.entries(case.contract()).into_iter().filter(|it| case.may_edit(it.span.file)).filter_map(|entry| {
-            let sends_ether = |it: &Function| it.has(|it| it.as_call().is_some_and(|call| call.value.is_some()));
-            let effects = case.effects_of_function(entry);
-            case.reach(entry).any(sends_ether).then_some(())?;
-            entry.find(|expr| {
-                let call = expr.as_call().filter(|_| case.effects_of(expr).calls_out)?;
-                let owed = call
-                    .value
-                    .iter()
-                    .chain(&call.args)
-                    .map(|it| syntax::resolved(entry, it))
-                    .find(|it| in_storage(it) && it.ty.is_integer())?;
-                let ExprKind::Index { base, index } = &owed.kind else { return None };
-                let ledger = &model[base.as_variable()?];
-                let is_plain = syntax::checks(entry).all(|check| {
-                    case.effects_of(check.condition)
-                        .reads
-                        .iter()
-                        .all(|&id| id == ledger.id || syntax::is_local(model, id))
-                });
-                (ledger.kind == VariableKind::State
-                    && syntax::is_sender(model, index)
-                    && effects.writes.contains(&ledger.id)
-                    && is_plain)
-                    .then_some(ledger)
-            })
+        entries.flat_map(|entry| entry.exprs().into_iter().map(move |it| (entry, it))).filter_map(|(entry, expr)| {
+            let call = expr.as_call()?;
+            let (amount, to) = match (&call.value, &call.args[..]) {
+                (Some(amount), _) => (amount, call.callee.receiver()?),
+                (None, [to, amount]) => {
+                    let helper = &model[model.target(case.contract(), call)?];
+                    case.reach(helper).any(|it| it.has(sends_ether)).then_some((amount, to))?
+                }
+                _ => return None,
+            };
+            let ExprKind::Index { base, index } = &syntax::resolved(entry, amount).kind else { return None };
+            let ledger = &model[base.as_variable()?];
+            let asks_only_the_ledger = |check: syntax::Check<'_>| {
+                !check
+                    .condition
+                    .has(|it| it.as_variable().is_some_and(|id| id != ledger.id && !syntax::is_local(model, id)))
+            };
+            let is_plain = syntax::checks(entry).all(asks_only_the_ledger)
+                && case.effects_of_function(entry).writes.contains(&ledger.id);
+            let totals = entry.exprs().into_iter().filter_map(|it| match &it.kind {
+                ExprKind::Assign { target, op: Some(BinaryOp::Sub), .. } if in_storage(target) => target.as_variable(),
+                _ => None,
+            });
+            (ledger.kind == VariableKind::State && syntax::is_sender(model, index) && to.ty.is_account() && is_plain)
+                .then(|| (ledger.name.clone(), totals.map(|id| model[id].name.clone()).collect()))
         });
-    Some(paid_out.unique_by(|ledger| ledger.id).exactly_one().ok()?.name.clone())
+    paid_out.unique().exactly_one().ok()
 }

@@ -1,7 +1,7 @@
 //! A check or a piece of book-keeping that a function lacks and its sibling has.
 
 use itertools::Itertools;
-use salve_solidity::model::{BinaryOp, Expr, ExprKind, Function, Span, Stmt, StmtKind};
+use salve_solidity::model::{BinaryOp, Expr, ExprKind, Function, Span, Stmt, StmtKind, Type};
 
 use super::guard;
 use crate::{
@@ -21,12 +21,47 @@ pub(super) fn copy<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let &Facts::Inconsistent { sibling, has, .. } = case.facts() else { return None };
     let (source, entry) = (&case.model[has.function], case.entry());
     let mut draft = case.draft(format!("do in {} what {} does", entry.name, case.model[sibling].name));
+    if let Some(calls) = for_each_account(case, source, has) {
+        match case.stmt_at(has) {
+            Some(_) => draft.before(
+                syntax::top_level(entry).iter().find(|it| case.effects_of_stmt(it).writes_storage)?.span,
+                calls.join("\n"),
+            ),
+            None => draft.add_modifier(entry, &calls.join(" ")),
+        }
+        return Some(draft);
+    }
     match case.stmt_at(has) {
         None => guard::protect(&mut draft, entry, Protection::Modifier(has.statement), |_| {})?,
         Some(stmt) if case.effects_of_stmt(stmt).writes_storage => book(&mut draft, source, stmt, entry)?,
         Some(stmt) => check(&mut draft, source, stmt, entry)?,
     }
     Some(draft)
+}
+
+/// Where the sibling brings one account up to date before changing its balance, and this function changes the
+/// balances of several, the same for each that lacks it.
+fn for_each_account<'a>(case: &Case<'a>, source: &'a Function, has: Site) -> Option<Vec<String>> {
+    let entry = case.entry();
+    let arguments = match case.stmt_at(has) {
+        Some(stmt) => &syntax::as_expr(stmt)?.as_call()?.args,
+        None => &source.invocations.iter().find(|it| it.span == has.statement)?.args,
+    };
+    let account =
+        arguments.iter().exactly_one().ok().filter(|it| it.ty == Type::Address && case.is_rule("missing-update"))?;
+    let balances = syntax::container(syntax::assigned(syntax::as_expr(case.stmt()?)?)?);
+    let changed = entry.exprs().into_iter().filter_map(syntax::assigned).filter(|it| syntax::container(it) == balances);
+    let keys = changed.filter_map(|place| {
+        place.find(|it| match &it.kind {
+            ExprKind::Index { index, .. } if index.ty == Type::Address => Some(case.quote(index.span)),
+            _ => None,
+        })
+    });
+    let keys = keys.unique().collect_vec();
+    let (head, tail) =
+        (Span { end: account.span.start, ..has.statement }, Span { start: account.span.end, ..has.statement });
+    let calls = keys.iter().map(|key| format!("{}{key}{}", case.text(head), case.text(tail)));
+    (keys.len() > 1).then(|| calls.filter(|call| !case.text(entry.span).contains(call)).collect())
 }
 
 /// A check goes first, unless the sibling makes it after the update that it checks.

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use salve_core::Class;
 use salve_solidity::model::{
-    Call, Callee, Expr, ExprKind, Function, LowLevel, Span, Stmt, StmtKind, Type, UnaryOp, VariableId,
+    Call, Callee, Expr, ExprKind, Function, LowLevel, Span, Stmt, StmtKind, Type, U256, UnaryOp, VariableId,
 };
 
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     fix::{
         case::Case,
         change::{Code, code},
-        draft::{Draft, indented},
+        draft::{Draft, braced},
         refusal::{Complaint, Condition, capitalised},
         syntax::{self, Check, Find},
     },
@@ -21,6 +21,9 @@ pub(super) const CALL_FAILED: Complaint =
     Complaint { message: "call failed", error: "CallFailed", akin: &["callfail", "sendfail", "paymentfail", "fail"] };
 const TRANSFER_FAILED: Complaint =
     Complaint { message: "transfer failed", error: "TransferFailed", akin: &["transferfail", "tokenfail"] };
+
+/// Before 0.5, only assembly can see what a low-level call returned.
+const RETURNED_TRUE: &str = "assembly {\n\tif returndatasize() {\n\t\treturndatacopy(0, 0, 32)\n\t\tif iszero(mload(0)) { revert(0, 0) }\n\t}\n}";
 
 /// Sends a token transfer through the wrapper that the contract uses elsewhere.
 pub(super) fn own_wrapper<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
@@ -84,18 +87,18 @@ pub(super) fn require<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         return Some(draft);
     }
     let is_low_level = matches!(call.callee, Callee::LowLevel { kind, .. } if kind != LowLevel::Send);
+    let is_token_call = is_low_level && (case.is(Class::UncheckedTransfer) || selects_transfer(case, call));
     match (&stmt.kind, result) {
         (StmtKind::Try { clauses, .. }, _) => {
             for clause in
                 clauses.iter().skip(1).filter(|clause| !clause.block.stmts.last().is_some_and(syntax::reverts))
             {
                 let revert = draft.revert(function, &CALL_FAILED);
-                draft.replace(clause.block.span, code![indented(code!["{\n", revert]), "\n}"]);
+                draft.replace(clause.block.span, braced(revert));
             }
         }
-        _ if is_low_level && case.is(Class::UncheckedTransfer) && case.file().at_least(5, 0) => {
-            check_returned_data(&mut draft, stmt, expr)?;
-        }
+        _ if is_token_call && case.file().at_least(5, 0) => check_returned_data(&mut draft, stmt, expr)?,
+        _ if is_token_call && case.is(Class::UncheckedTransfer) => draft.after(stmt.span, RETURNED_TRUE),
         (_, Some(ok)) => {
             let check = check_success(&mut draft, call, Condition::is_true(&case.model[ok].name));
             draft.after(stmt.span, check);
@@ -117,7 +120,23 @@ pub(super) fn require<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         }
         _ => return None,
     }
+    if is_token_call && !case.is(Class::UncheckedTransfer) && !case.file().at_least(5, 0) {
+        draft.after(stmt.span, RETURNED_TRUE);
+    }
     Some(draft)
+}
+
+/// Whether a low-level call is a token's `transfer` or `transferFrom`.
+fn selects_transfer(case: &Case<'_>, call: &Call) -> bool {
+    const SELECTORS: [(&str, u32); 2] = [("transfer", 0xa905_9cbb), ("transferFrom", 0x23b8_72dd)];
+    let Some(data) = call.args.first().map(|data| syntax::resolved(case.function(), data)) else { return false };
+    data.has(|part| {
+        SELECTORS.iter().any(|&(name, selector)| match &part.kind {
+            ExprKind::Bytes(signature) => signature.starts_with(format!("{name}(address,").as_bytes()),
+            ExprKind::Function { function, .. } => case.model.selector(*function) == Some(selector.to_be_bytes()),
+            _ => case.model.constant(part).is_some_and(|value| value == U256::from(selector)),
+        })
+    })
 }
 
 /// Where a failure is noticed and then passed over, reverts there.
@@ -139,10 +158,10 @@ pub(super) fn revert_in_failure_branch<'a>(case: &Case<'a>) -> Option<Draft<'a>>
     })?;
     match on_failure {
         Some(branch) if matches!(branch.kind, StmtKind::Block(_)) => {
-            draft.replace(branch.span, code![indented(code!["{\n", revert]), "\n}"]);
+            draft.replace(branch.span, braced(revert));
         }
         Some(branch) => draft.replace(branch.span, revert),
-        None => draft.replace(then.span, code![then.span, indented(code![" else {\n", revert]), "\n}"]),
+        None => draft.replace(then.span, code![then.span, " else ", braced(revert)]),
     }
     Some(draft)
 }

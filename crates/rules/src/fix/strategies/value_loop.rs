@@ -41,7 +41,12 @@ fn purchase<'a>(case: &Case<'a>) -> Option<Purchase<'a>> {
     let (function, whole_loop) = whole_loop(case)?;
     let check = syntax::as_check(case.stmt()?)?;
     let [(part, wanted)] = check.demands()[..] else { return None };
-    let (_, op, price) = syntax::comparison_of(part, wanted, is_value)?;
+    let is_paid = |side: &Expr| {
+        let side = syntax::resolved(case.function(), side);
+        is_value(side)
+            || side.as_variable().is_some() && case.seen_from(function, side.span).is_some_and(|it| it == "msg.value")
+    };
+    let (_, op, price) = syntax::comparison_of(part, wanted, is_paid)?;
     matches!(op, BinaryOp::Eq | BinaryOp::Ge).then_some(Purchase { function, whole_loop, check, op, price })
 }
 
@@ -99,7 +104,7 @@ fn book_prices(draft: &mut Draft<'_>, purchase: &Purchase<'_>) -> Option<()> {
 
 /// Accepts ether only with a batch of one.
 pub(super) fn single_use<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    let (function, stmt) = whole_loop(case).filter(|_| purchase(case).is_none())?;
+    let (function, stmt) = whole_loop(case)?;
     let StmtKind::Loop(repeated) = &stmt.kind else { return None };
     let counts = |side: &Expr| {
         side.as_variable()

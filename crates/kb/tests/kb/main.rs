@@ -1,0 +1,5 @@
+//! The knowledge base through its public interface.
+
+mod embedding;
+mod learning;
+mod qdrant;
