@@ -37,12 +37,6 @@ pub(crate) struct Client {
     settings: ModelSettings,
 }
 
-impl std::fmt::Debug for Client {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.name)
-    }
-}
-
 impl Client {
     pub(crate) fn new(
         name: &str,
@@ -74,17 +68,16 @@ impl Client {
         })
     }
 
-    pub(crate) fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The text of a complete reply. The work is on a thread of its own, since the caller's may be inside a runtime.
-    pub(crate) fn ask(&self, prompt: &Prompt) -> Result<String, LlmError> {
+    /// The JSON of a complete reply. The work is on a thread of its own, since the caller's may be inside a runtime.
+    pub(crate) fn ask(&self, prompt: &Prompt) -> Result<serde_json::Value, LlmError> {
         let work = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             runtime.map_err(|error| self.unavailable(error))?.block_on(self.ask_with_retries(prompt))
         };
-        thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let reply =
+            thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        serde_json::from_str(unfenced(&reply))
+            .map_err(|error| LlmError::Malformed { model: self.name.clone(), cause: error.to_string() })
     }
 
     /// Each round tries every key that is still of use, and only then waits.
@@ -204,4 +197,11 @@ impl Client {
         let hidden = self.keys.iter().fold(text.to_owned(), |text, key| text.replace(key.expose_secret(), "[key]"));
         hidden.chars().map(|it| if it.is_control() { ' ' } else { it }).take(LONGEST_CAUSE).collect()
     }
+}
+
+/// Models that are not held to a schema often wrap their JSON in a Markdown fence.
+fn unfenced(reply: &str) -> &str {
+    let reply = reply.trim();
+    let inside = reply.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(reply, |inside| inside.strip_prefix("json").unwrap_or(inside))
 }

@@ -4,6 +4,9 @@
 pub enum LlmError {
     #[error("{0}")]
     Settings(String),
+    /// From the process that asked on our behalf.
+    #[error("{0}")]
+    Relayed(String),
     #[error("{model}: the reply was cut short ({reason}); raise `max_output_tokens` in [model], or send less source")]
     Cut { model: String, reason: String },
     #[error("{model}: the provider blocked the request or the reply ({reason}); try another model")]

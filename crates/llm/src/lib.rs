@@ -12,8 +12,8 @@ mod settings;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::json;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 use crate::client::Client;
 pub use crate::{
@@ -23,7 +23,8 @@ pub use crate::{
 };
 
 /// What a model is asked to do. Each role may have a model of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Role {
     /// Reads code and reports findings.
     Review,
@@ -41,10 +42,19 @@ impl std::fmt::Display for Role {
 }
 
 /// The models that the user named. Cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Models {
-    review: Arc<Client>,
-    code: Arc<Client>,
+    /// By role.
+    names: [String; 2],
+    answer: Arc<Answer>,
+}
+
+type Answer = dyn Fn(Role, &Prompt) -> Result<Value, LlmError> + Send + Sync;
+
+impl std::fmt::Debug for Models {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Models").field(&self.names).finish()
+    }
 }
 
 /// Whether one model answered a small question in the form that was asked for.
@@ -62,21 +72,29 @@ impl Models {
         settings: &ModelSettings,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, LlmError> {
-        let Some([review_name, code_name]) = settings.names(named, env)? else { return Ok(None) };
-        let review = Arc::new(Client::new(&review_name, settings, env)?);
-        let code =
-            if code_name == review_name { review.clone() } else { Arc::new(Client::new(&code_name, settings, env)?) };
-        Ok(Some(Self { review, code }))
+        let Some(names) = settings.names(named, env)? else { return Ok(None) };
+        let review = Arc::new(Client::new(&names[0], settings, env)?);
+        let code = if names[0] == names[1] { review.clone() } else { Arc::new(Client::new(&names[1], settings, env)?) };
+        let clients = [review, code];
+        Ok(Some(Self { names, answer: Arc::new(move |role, prompt| clients[role as usize].ask(prompt)) }))
+    }
+
+    /// For a process with no network or keys: `ask` passes each question to one that has them. `names` are those of
+    /// the review and the code model.
+    pub fn relayed(
+        names: [String; 2],
+        ask: impl Fn(Role, &Prompt) -> Result<Value, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { names, answer: Arc::new(move |role, prompt| ask(role, prompt).map_err(LlmError::Relayed)) }
     }
 
     pub fn name(&self, role: Role) -> &str {
-        self.client(role).name()
+        &self.names[role as usize]
     }
 
     /// Blocks until the model answers or the retries run out. It may be called from any thread.
     pub fn ask<T: DeserializeOwned>(&self, role: Role, prompt: &Prompt) -> Result<T, LlmError> {
-        let reply = self.client(role).ask(prompt)?;
-        serde_json::from_str(unfenced(&reply))
+        serde_json::from_value((self.answer)(role, prompt)?)
             .map_err(|error| LlmError::Malformed { model: self.name(role).to_owned(), cause: error.to_string() })
     }
 
@@ -94,25 +112,11 @@ impl Models {
             "additionalProperties": false,
         });
         let prompt = Prompt::new("Say that you are ready.", schema);
-        let distinct = if Arc::ptr_eq(&self.review, &self.code) { 1 } else { 2 };
+        let distinct = if self.names[0] == self.names[1] { 1 } else { 2 };
         let test = |role| {
             let result = self.ask::<Reply>(role, &prompt).map(drop);
             SelfTest { role, model: self.name(role).to_owned(), result }
         };
         [Role::Review, Role::Code].into_iter().take(distinct).map(test).collect()
     }
-
-    fn client(&self, role: Role) -> &Client {
-        match role {
-            Role::Review => &self.review,
-            Role::Code => &self.code,
-        }
-    }
-}
-
-/// Models that are not held to a schema often wrap their JSON in a Markdown fence.
-fn unfenced(reply: &str) -> &str {
-    let reply = reply.trim();
-    let inside = reply.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    inside.map_or(reply, |inside| inside.strip_prefix("json").unwrap_or(inside))
 }

@@ -193,6 +193,19 @@ fn lasting_failures_are_reported_at_once_without_the_key() {
 }
 
 #[test]
+fn a_relayed_question_arrives_whole_and_its_failure_comes_back() {
+    let server = Server::replying([openai(ANSWER, "stop"), openai(ANSWER, "length")]);
+    let real = server.models("openai:m", "secret");
+    let relayed = Models::relayed(["a".into(), "b".into()], move |role, prompt| {
+        let (role, prompt) = serde_json::from_value(json!((role, prompt))).unwrap();
+        real.ask(role, &prompt).map_err(|error| error.to_string())
+    });
+    assert_eq!(ask(&relayed).unwrap(), json!({"ready": true}));
+    assert!(server.requests.lock().unwrap()[0].body.to_string().contains("contract A {}"));
+    assert!(ask(&relayed).unwrap_err().to_string().contains("cut short"));
+}
+
+#[test]
 fn a_key_alone_turns_nothing_on() {
     assert!(configure(&[("GOOGLE_API_KEY", "secret")]).unwrap().is_none());
     let problem = |env: &[(&str, &str)]| configure(env).unwrap_err().to_string();

@@ -1,6 +1,7 @@
 //! Reentrancy: refuse calls that come back in.
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use salve_solidity::model::{
     BinaryOp, Contract, Expr, ExprKind, Function, FunctionId, Stmt, StmtKind, Type, VariableId, VariableKind,
 };
@@ -137,7 +138,7 @@ pub(super) fn during_call<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let (flag, check) = add_flag(&mut draft, home)?;
     add_modifier(&mut draft, home, &name, code![check, "\n_;"]);
     draft.surround(stmt.span, |whole| code![format!("{flag} = 2;\n"), whole, format!("\n{flag} = 1;")]);
-    for entry in involved(case.detection).map(|id| &case.model[id]) {
+    for entry in involved(case, case.detection).map(|id| &case.model[id]) {
         draft.add_modifier(entry, &name);
     }
     Some(draft)
@@ -154,19 +155,29 @@ fn add_modifier(draft: &mut Draft<'_>, home: &Contract, name: &str, body: Code) 
     draft.append(home, code![format!("modifier {name}() "), braced(body)]);
 }
 
-fn involved(detection: &Detection) -> impl Iterator<Item = FunctionId> {
-    let reentries = match &detection.facts {
-        Facts::Reentrancy { reentries, .. } => &reentries[..],
-        _ => &[],
-    };
-    [&detection.entry].into_iter().chain(&detection.other_entries).chain(reentries).copied().unique()
+/// The entry points that lead to the call, those that gain from running during it, and those whose changes the late
+/// writes would overwrite.
+fn involved(case: &Case<'_>, detection: &Detection) -> impl Iterator<Item = FunctionId> + use<> {
+    let mut all = [&[detection.entry], &detection.other_entries[..]].concat();
+    if let Facts::Reentrancy { reentries, late_writes, .. } = &detection.facts {
+        let late = late_writes.iter().filter_map(|&write| case.stmt_at(write));
+        let is_set = |stmt: &&Stmt| {
+            !matches!(syntax::as_expr(stmt).map(|it| &it.kind), Some(ExprKind::Assign { op: Some(_), .. }))
+        };
+        let overwritten: FxHashSet<_> =
+            late.filter(is_set).flat_map(|stmt| case.effects_of_stmt(stmt).writes).collect();
+        let own = case.model.entries(case.contract()).into_iter().filter(|it| case.may_edit(it.span.file));
+        let writers = own.filter(|it| !case.effects_of_function(it).writes.is_disjoint(&overwritten));
+        all.extend(reentries.iter().copied().chain(writers.map(|it| it.id)));
+    }
+    all.into_iter().unique()
 }
 
 /// Every function that some reentrancy finding in the same contract involves. They all share one lock.
 fn all_involved<'a>(case: &Case<'a>) -> Vec<&'a Function> {
     let related =
         case.all.iter().filter(|it| it.contract == case.contract() && matches!(it.facts, Facts::Reentrancy { .. }));
-    related.flat_map(|it| involved(it)).unique().map(|id| &case.model[id]).collect()
+    related.flat_map(|it| involved(case, it)).unique().map(|id| &case.model[id]).collect()
 }
 
 /// The most derived contract that the homes of all those functions inherit from.
@@ -186,12 +197,14 @@ fn lock_entries(draft: &mut Draft<'_>, modifier: &str) -> Option<()> {
     };
     let wanted = all_involved(&case).into_iter().filter(|function| !function.is_read_only()).collect_vec();
     let will_lock = |function: &Function| has_it(function) || wanted.iter().any(|it| it.id == function.id);
-    let mut reentries = involved(case.detection).skip(1).map(|id| &case.model[id]).peekable();
-    let Facts::Reentrancy { reentries: named, .. } = case.facts() else { return None };
-    if reentries.peek().is_some() && reentries.all(Function::is_read_only) && !named.contains(&case.detection.entry) {
+    let Facts::Reentrancy { reentries, .. } = case.facts() else { return None };
+    // A view cannot take a lock.
+    if !reentries.is_empty() && reentries.iter().all(|&id| case.model[id].is_read_only()) {
         return None;
     }
-    for function in involved(case.detection).map(|id| &case.model[id]).filter(|it| !it.is_read_only() && !has_it(it)) {
+    for function in
+        involved(&case, case.detection).map(|id| &case.model[id]).filter(|it| !it.is_read_only() && !has_it(it))
+    {
         let calls_a_locked_one = case.reach(function).skip(1).any(will_lock);
         if calls_a_locked_one && function.id == case.site().function {
             return None;
