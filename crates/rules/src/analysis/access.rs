@@ -90,9 +90,7 @@ impl<'m> ContractAnalysis<'m> {
     /// Whether it checks for a role unless the contract's own settings waive that.
     pub fn has_optional_guard(&self, entry: &Entry<'m>) -> bool {
         entry.requires().any(|(check, condition)| {
-            let mut branches = entry.branches_to(check).peekable();
-            branches.peek().is_some()
-                && branches.all(|it| !self.terms.depends_on(it, Taint::CHOSEN | Taint::VALUE))
+            entry.branches_to(check).next().is_some_and(|it| !self.terms.depends_on(it, Taint::CHOSEN | Taint::VALUE))
                 && self.gate_of(&[condition]) == Gate::Role
         })
     }
@@ -109,7 +107,11 @@ impl<'m> ContractAnalysis<'m> {
             let fails = match terms[id] {
                 Term::Eq(a, b) if a != Terms::ZERO && b != Terms::ZERO => [(a, b), (b, a)].into_iter().any(|(x, y)| {
                     let is_signed = terms.made_of(x, Taint::SIGNER) && terms.mentions(x, chosen);
-                    is_signed || (is_chosen(x) && !terms.made_of(x, Taint::RESULT) && !terms.made_of(y, Taint::CHOSEN))
+                    is_signed
+                        || (is_chosen(x)
+                            && !terms.made_of(x, Taint::RESULT)
+                            && !terms.made_of(y, Taint::CHOSEN)
+                            && !self.anyone_can_set(y))
                 }),
                 Term::Load { place, stored: None } => {
                     terms.indexes(place).any(is_chosen) && !self.anyone_can_fill(place)
@@ -124,6 +126,17 @@ impl<'m> ContractAnalysis<'m> {
             fails.then_some(Value::ZERO)
         });
         unknown_value.refutes(trace.needed_for(step))
+    }
+
+    /// Whether a value comes from a variable in which a stranger can put what they like.
+    pub fn anyone_can_set(&self, value: TermId) -> bool {
+        let mut writes = self
+            .terms
+            .place_of(value)
+            .into_iter()
+            .filter(|&it| self.terms.is_single(it))
+            .flat_map(|it| self.writes_to(it));
+        writes.any(|(entry, write)| entry.gate == Gate::Open && self.terms.made_of(write.value, Taint::CHOSEN))
     }
 
     /// Whether a stranger can make a place non-zero at an index of their choice.
@@ -147,7 +160,7 @@ impl<'m> ContractAnalysis<'m> {
 
     /// Whether a value is picked by the caller, or was picked earlier by someone without a role.
     pub fn is_untrusted(&self, value: TermId) -> bool {
-        let mut places = self.terms.ingredients(value).into_iter().filter_map(|part| self.terms.place_of(part));
+        let mut places = self.terms.sources(value).into_iter();
         self.terms.made_of(value, Taint::CHOSEN) || places.any(|place| self.users_choose(place))
     }
 

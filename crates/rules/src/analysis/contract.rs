@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use salve_solidity::model::{
     Contract, ContractId, ContractKind, Function, FunctionId, FunctionKind, Model, Span, Type, VariableId,
 };
@@ -25,6 +25,12 @@ pub struct ContractAnalysis<'m> {
     /// The contract's own internal functions that nothing in it calls.
     pub unreached: Vec<Trace<'m>>,
     pub(super) roles: Roles,
+    /// The flags of the working locks.
+    pub(super) lock_flags: Vec<TermId>,
+    /// The places that say which code a proxy runs, beside ERC-1967's.
+    pub(super) code_places: Vec<TermId>,
+    /// Each write of an entry point, as the indexes of the two, by the root of its place.
+    writers: FxHashMap<TermId, Vec<(usize, usize)>>,
 }
 
 pub struct Entry<'m> {
@@ -71,7 +77,14 @@ impl<'m> ContractAnalysis<'m> {
             .map(|trace| Entry { payments: payments(&trace), trace, gate: Gate::Open, is_setup: false })
             .collect();
         let mut analysis = Self { entries, deployment, unreached, ..Self::of(model, &model[contract], shared.terms) };
+        for (index, entry) in analysis.entries.iter().enumerate() {
+            for write in entry.writes() {
+                analysis.writers.entry(analysis.terms.root(write.place)).or_default().push((index, write.step.index));
+            }
+        }
         analysis.find_setup();
+        analysis.find_locks();
+        analysis.find_code_places();
         analysis.find_roles();
         analysis
     }
@@ -86,6 +99,9 @@ impl<'m> ContractAnalysis<'m> {
             deployment: None,
             unreached: Vec::new(),
             roles: Roles::default(),
+            lock_flags: Vec::new(),
+            code_places: Vec::new(),
+            writers: FxHashMap::default(),
         }
     }
 
@@ -106,9 +122,15 @@ impl<'m> ContractAnalysis<'m> {
 
     /// The writes to a place, with any indexes, after set-up.
     pub fn writes_to(&self, place: TermId) -> impl Iterator<Item = (&Entry<'m>, Write<'_, 'm>)> {
-        let all = self.entries.iter().filter(|entry| !entry.is_setup);
-        let all = all.flat_map(|entry| entry.writes().map(move |write| (entry, write)));
-        all.filter(move |(_, write)| self.terms.may_overlap(write.place, place))
+        self.all_writes_to(place).filter(|(entry, _)| !entry.is_setup)
+    }
+
+    /// The same, with those of initializers.
+    pub fn all_writes_to(&self, place: TermId) -> impl Iterator<Item = (&Entry<'m>, Write<'_, 'm>)> {
+        let candidates = self.writers.get(&self.terms.root(place)).into_iter().flatten();
+        let writes = candidates
+            .filter_map(|&(entry, step)| Some((&self.entries[entry], self.entries[entry].steps[step].as_write()?)));
+        writes.filter(move |(_, write)| self.terms.may_overlap(write.place, place))
     }
 
     /// Whether a trace writes to a place, with any indexes.
@@ -181,6 +203,16 @@ impl<'m> ContractAnalysis<'m> {
             self.model[site.function].contract.is_none_or(|it| self.model[it].kind == ContractKind::Library)
         };
         trace.route(step).into_iter().rfind(|site| self.is_users(site.span) && !in_library(site))
+    }
+
+    /// For a trace that starts in a dependency, the function that the most derived contract supplies to it.
+    pub fn users_hook(&self, trace: &Trace<'m>) -> Option<&'m Function> {
+        let rank =
+            |function: &Function| self.contract.linearization.iter().position(|&it| Some(it) == function.contract);
+        let called = trace.frames.iter().map(|frame| &self.model[frame.function]);
+        let hooks =
+            called.filter(|it| it.kind != FunctionKind::Modifier && self.is_users(it.span) && rank(it).is_some());
+        hooks.min_by_key(|function| rank(function))
     }
 
     /// The outermost modifier or statement of the user's that brings a check in.

@@ -1,5 +1,6 @@
 //! State that shuts a function out: reentrancy locks, and guards that let a function run once.
 
+use itertools::Itertools;
 use salve_solidity::model::{BinaryOp, Function, FunctionId, FunctionKind};
 
 use super::{
@@ -66,7 +67,7 @@ impl<'m> ContractAnalysis<'m> {
         let mut flags = entry.writes().filter(|it| self.terms.constant(it.value).is_some());
         flags.find_map(|set| {
             let taken = [(set.place, set.value)];
-            let last = entry.stored.iter().find(|stored| stored.0 == set.place)?;
+            let last = entry.stored.iter().find(|stored| stored.0 == set.place && stored.1 != set.value)?;
             let mut reentered = self.after(&taken, false);
             let (check, condition) = entry.requires().find(|it| reentered.truth(it.1) == Some(false))?;
             let is_released = self.after(std::slice::from_ref(last), false).truth(condition) == Some(true);
@@ -79,6 +80,10 @@ impl<'m> ContractAnalysis<'m> {
         self.actions().filter_map(|entry| self.lock_use(entry)).collect()
     }
 
+    pub fn any_lock(&self) -> Option<LockUse> {
+        self.lock_flags.first().and_then(|&flag| self.writes_to(flag).find_map(|(entry, _)| self.lock_use(entry)))
+    }
+
     pub fn lock_use(&self, entry: &Entry<'m>) -> Option<LockUse> {
         let (check, _) = self.lock_of(entry)?;
         Some(LockUse { entry: entry.function.id, protection: self.protection(entry, check) })
@@ -86,7 +91,11 @@ impl<'m> ContractAnalysis<'m> {
 
     /// Whether a place is the flag of a working lock.
     pub fn is_lock(&self, place: TermId) -> bool {
-        self.actions().any(|entry| self.writes(entry, place) && self.lock_of(entry).is_some_and(|it| it.1 == place))
+        self.lock_flags.contains(&place)
+    }
+
+    pub(super) fn find_locks(&mut self) {
+        self.lock_flags = self.actions().filter_map(|entry| Some(self.lock_of(entry)?.1)).unique().collect();
     }
 
     /// A modifier that sets a flag as a lock would, on an entry point that has no working lock.
@@ -120,10 +129,18 @@ impl<'m> ContractAnalysis<'m> {
         self.entries.iter_mut().zip(found).for_each(|(entry, is_setup)| entry.is_setup = is_setup);
     }
 
-    /// Whether a modifier keeps the count of runs, as an initializer's does.
-    fn is_versioned(&self, entry: &Entry<'m>) -> bool {
-        entry.writes().any(|write| self.model[write.step.site.function].kind == FunctionKind::Modifier)
-            && entry.stored.iter().any(|stored| !self.terms.is_single(stored.0) || stored.1 != Terms::ZERO)
+    /// Whether a modifier leaves a mark of the run, as an initializer's does.
+    pub fn is_versioned(&self, entry: &Entry<'m>) -> bool {
+        let mut marks = entry.writes().filter(|it| self.model[it.step.site.function].kind == FunctionKind::Modifier);
+        marks.any(|mark| {
+            let is_kept = entry.stored.contains(&(mark.place, mark.value)) && mark.value != Terms::ZERO;
+            let is_tested =
+                entry.requires().any(|(check, it)| check.frame == mark.step.frame && self.terms.reads(it, mark.place));
+            is_kept
+                && is_tested
+                && self.terms.is_single(mark.place)
+                && self.lock_of(entry).is_none_or(|it| it.1 != mark.place)
+        })
     }
 
     /// Whether it shuts itself out, and no function that is open to all lets it in again.

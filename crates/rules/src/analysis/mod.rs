@@ -6,6 +6,7 @@
 //! counts for what it does, however it is named or written.
 
 mod access;
+mod code;
 mod contract;
 mod flow;
 mod lock;

@@ -50,6 +50,14 @@ impl<'a, 'm> Ranges<'a, 'm> {
         ranges
     }
 
+    /// The same for a conversion. Later checks see the converted value, so of those only fixed limits count.
+    pub fn before(cx: &'a ContractAnalysis<'m>, entry: &'a Entry<'m>, step: &Step<'m>) -> Self {
+        let mut ranges = Self::at(cx, entry, step);
+        ranges.ordered.retain(|pair| cx.terms.constant(pair.1).is_some());
+        entry.known_at(step).for_each(|condition| ranges.learn(condition, true));
+        ranges
+    }
+
     fn learn(&mut self, condition: TermId, holds: bool) {
         match self.cx.terms[condition] {
             Term::Not(inner) => self.learn(inner, !holds),

@@ -49,9 +49,18 @@ impl<'t, F: Fn(TermId) -> Option<Value>> Scenario<'t, F> {
         self.value(id).truth()
     }
 
-    /// Whether one of the conditions is sure to fail.
+    /// Whether the conditions cannot all hold.
     pub fn refutes(&mut self, conditions: impl IntoIterator<Item = TermId>) -> bool {
-        conditions.into_iter().any(|condition| self.truth(condition) == Some(false))
+        let mut open = Vec::new();
+        for condition in conditions {
+            match self.truth(condition) {
+                Some(false) => return true,
+                Some(true) => {}
+                None => open.push(self.residue(condition, true)),
+            }
+        }
+        open.sort_unstable();
+        open.windows(2).any(|pair| pair[0].0 == pair[1].0 && pair[0].1 != pair[1].1)
     }
 
     pub fn value(&mut self, id: TermId) -> Value {
@@ -84,6 +93,7 @@ impl<'t, F: Fn(TermId) -> Option<Value>> Scenario<'t, F> {
             Term::Not(inner) => Value::from_truth(self.truth(inner).map(|holds| !holds)),
             Term::And(a, b) => Value::from_truth(match (self.truth(a), self.truth(b)) {
                 (Some(false), _) | (_, Some(false)) => Some(false),
+                (None, None) => self.contradict(a, b).then_some(false),
                 (a, b) => a.and(b),
             }),
             Term::Eq(a, b) => Value::from_truth(match (self.value(a), self.value(b)) {
@@ -107,6 +117,23 @@ impl<'t, F: Fn(TermId) -> Option<Value>> Scenario<'t, F> {
                 },
             },
             _ => Value::Unknown,
+        }
+    }
+
+    /// Whether two undecided conditions come down to one test and its opposite, as the two ways of a branch do.
+    fn contradict(&mut self, a: TermId, b: TermId) -> bool {
+        let ((a, a_holds), (b, b_holds)) = (self.residue(a, true), self.residue(b, true));
+        a == b && a_holds != b_holds
+    }
+
+    /// A condition without its parts that are known to hold.
+    fn residue(&mut self, id: TermId, holds: bool) -> (TermId, bool) {
+        match self.terms[id] {
+            Term::Not(inner) => self.residue(inner, !holds),
+            Term::And(known, rest) | Term::And(rest, known) if self.truth(known) == Some(true) => {
+                self.residue(rest, holds)
+            }
+            _ => (id, holds),
         }
     }
 

@@ -61,7 +61,7 @@ impl Terms {
     }
 
     pub fn are_opposite(&self, a: TermId, b: TermId) -> bool {
-        self[a] == Term::Not(b) || self[b] == Term::Not(a)
+        matches!(self[a.max(b)], Term::Not(inner) if inner == a.min(b))
     }
 
     pub(super) fn and(&mut self, a: TermId, b: TermId) -> TermId {

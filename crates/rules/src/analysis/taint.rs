@@ -53,6 +53,10 @@ impl Taint {
         Self(self.0 | other.0)
     }
 
+    pub fn covers(self, other: Self) -> bool {
+        self.only(other) == other
+    }
+
     pub fn only(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }

@@ -1,8 +1,8 @@
 //! Symbolic values. Equal terms share one id, across all the entry points of a contract.
 
-use std::ops::Index;
+use std::{cell::RefCell, ops::Index};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use salve_solidity::model::{BinaryOp, Env, U256, VariableId};
 use smallvec::SmallVec;
 
@@ -187,6 +187,14 @@ impl Terms {
         id
     }
 
+    /// The negation of a condition, if it was ever built.
+    pub(super) fn opposite(&self, id: TermId) -> Option<TermId> {
+        match self[id] {
+            Term::Not(inner) => Some(inner),
+            _ => self.ids.get(&Term::Not(id)).copied(),
+        }
+    }
+
     /// A number that no other term of this contract has.
     pub(super) fn fresh_id(&self) -> u32 {
         self.nodes.len() as u32
@@ -261,6 +269,19 @@ impl Terms {
         })
     }
 
+    /// The variable or slot that a place is part of.
+    pub fn root(&self, place: TermId) -> TermId {
+        self.enclosing(self.key(place)).last().unwrap_or(place)
+    }
+
+    /// The places that a value is computed from, without those that only select it.
+    pub fn sources(&self, id: TermId) -> Vec<TermId> {
+        if !self.made_of(id, Taint::STORAGE) {
+            return Vec::new();
+        }
+        self.ingredients(id).into_iter().filter_map(|part| self.place_of(part)).collect()
+    }
+
     /// Whether a place is the same one in every call.
     pub fn is_single(&self, place: TermId) -> bool {
         self.indexes(place).all(|index| self.constant(index).is_some())
@@ -298,11 +319,16 @@ impl Terms {
     }
 
     pub fn mentions(&self, id: TermId, part: TermId) -> bool {
-        id == part || self.closure(id, Some(part), |term, visit| term.for_each_operand(visit)).contains(&part)
+        let is_possible = part < id && self.node(id).depends_on.covers(self.node(part).depends_on);
+        id == part
+            || (is_possible && self.closure(id, Some(part), |term, visit| term.for_each_operand(visit)).contains(&part))
     }
 
     pub fn is_made_from(&self, id: TermId, part: TermId) -> bool {
-        id == part || self.closure(id, Some(part), |term, visit| term.for_each_ingredient(visit)).contains(&part)
+        let is_possible = part < id && self.node(id).made_of.covers(self.node(part).made_of);
+        id == part
+            || (is_possible
+                && self.closure(id, Some(part), |term, visit| term.for_each_ingredient(visit)).contains(&part))
     }
 
     /// The places that a value depends on.
@@ -336,20 +362,26 @@ impl Terms {
         sought: Option<TermId>,
         expand: impl Fn(&Term, &mut dyn FnMut(TermId)),
     ) -> Vec<TermId> {
-        const SHORT: usize = 24;
-        let floor = sought.unwrap_or(Self::ZERO);
-        let mut found = vec![id];
-        let mut seen = FxHashSet::default();
-        let mut next = 0;
-        while let Some(&current) = found.get(next) {
-            next += 1;
-            expand(&self[current], &mut |part| {
-                let in_head = found[..found.len().min(SHORT)].contains(&part);
-                if part >= floor && !in_head && (found.len() < SHORT || seen.insert(part)) {
-                    found.push(part);
-                }
-            });
+        thread_local! {
+            /// All false between searches.
+            static SEEN: RefCell<Vec<bool>> = const { RefCell::new(Vec::new()) };
         }
+        let floor = sought.unwrap_or(Self::ZERO);
+        let mut found = Vec::with_capacity(16);
+        found.push(id);
+        SEEN.with_borrow_mut(|seen| {
+            seen.resize(seen.len().max(self.nodes.len()), false);
+            let mut next = 0;
+            while let Some(&current) = found.get(next) {
+                next += 1;
+                expand(&self[current], &mut |part| {
+                    if part >= floor && !std::mem::replace(&mut seen[part.0 as usize], true) {
+                        found.push(part);
+                    }
+                });
+            }
+            found.iter().for_each(|part| seen[part.0 as usize] = false);
+        });
         found
     }
 }

@@ -142,6 +142,13 @@ impl<'m> Step<'m> {
         }
     }
 
+    pub fn as_write(&self) -> Option<Write<'_, 'm>> {
+        match self.effect {
+            Effect::Write { place, value } => Some(Write { step: self, place, value }),
+            _ => None,
+        }
+    }
+
     /// The condition of a check or a branch.
     pub fn condition(&self) -> Option<TermId> {
         match self.effect {
@@ -179,10 +186,7 @@ pub struct Write<'t, 'm> {
 
 impl<'m> Trace<'m> {
     pub fn writes(&self) -> impl Iterator<Item = Write<'_, 'm>> {
-        self.steps.iter().filter_map(|step| match step.effect {
-            Effect::Write { place, value } => Some(Write { step, place, value }),
-            _ => None,
-        })
+        self.steps.iter().filter_map(Step::as_write)
     }
 
     pub fn calls(&self) -> impl Iterator<Item = (&Step<'m>, &Message<'m>)> {
@@ -235,8 +239,13 @@ impl<'m> Trace<'m> {
 
     /// What holds in every call in which a step runs and is not undone: later checks count too.
     pub fn needed_for(&self, step: &Step<'_>) -> Vec<TermId> {
-        let later = self.requires().filter(|(check, _)| check.index > step.index && self.accompanies(check, step));
-        let mut all: Vec<_> = self.known_at(step).chain(self.known_at_exit()).chain(later.map(|it| it.1)).collect();
+        let mut all: Vec<_> = self.known_at(step).collect();
+        if self.branches_to(step).next().is_some() {
+            let later = self.requires().filter(|(check, _)| check.index > step.index);
+            let on_the_way = later.filter(|(check, _)| self.branches_to(check).all(|branch| all.contains(&branch)));
+            all.extend(on_the_way.map(|it| it.1).collect::<Vec<_>>());
+        }
+        all.extend(self.known_at_exit());
         all.sort_unstable();
         all.dedup();
         all

@@ -27,8 +27,11 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions() {
         for payment in entry.payments.iter().filter(|payment| !payment.is_out()) {
             let step = &entry.steps[payment.step];
-            if cx.terms.made_of(payment.from, Taint::INPUT) {
-                let is_forced = lacks_consent(cx, entry, step, payment.from) && !is_permitted(cx, entry, payment);
+            let is_owner = entry.calls().any(|(_, call)| call.result == payment.from && call.name == "ownerOf");
+            if cx.terms.made_of(payment.from, Taint::INPUT) || is_owner {
+                let is_forced = payment.from != Terms::SENDER
+                    && lacks_consent(cx, entry, step, payment.from)
+                    && !is_permitted(cx, entry, payment);
                 hits.extend(is_forced.then(|| report(cx, entry, step, payment.from)).flatten());
             } else if let Some(place) = cx.terms.place_of(payment.from)
                 && lacks_consent(cx, entry, step, payment.from)
@@ -46,7 +49,7 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 }
 
 fn report<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, payer: TermId) -> Option<Hit> {
-    let from = *cx.inputs_of(payer).first()?;
+    let from = cx.terms.parts(payer).into_iter().find_map(|part| cx.inputs_of(part).first().copied())?;
     let (function, name) = (&entry.function.name, &cx.model[from].name);
     let message =
         format!("the caller of `{function}` picks `{name}`, and so spends any account's approval of this contract");
@@ -60,7 +63,8 @@ fn lacks_consent<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'
         let fails = match terms[id] {
             Term::Eq(Terms::SENDER, other) => other == payer || terms.made_of(other, Taint::VIEW),
             Term::Load { place, stored: None } => {
-                terms.indexes(place).any(|index| terms.is_made_from(index, payer)) && is_opt_in(cx, place)
+                let position = terms.indexes(place).position(|index| terms.is_made_from(index, payer));
+                position.is_some_and(|position| is_opt_in(cx, place, position))
             }
             Term::Returned { ref operands, taint, .. } => {
                 taint.meets(Taint::VIEW) && operands.contains(&payer) && operands.contains(&Terms::SENDER)
@@ -80,13 +84,11 @@ fn is_flash_repayment<'m>(entry: &Entry<'m>, step: &Step<'m>, payer: TermId) -> 
     entry.calls().any(|(earlier, call)| earlier.index < step.index && call.target == payer && !call.is_static)
 }
 
-/// Whether accounts get into a table only by their own call, or by a role's.
-fn is_opt_in(cx: &ContractAnalysis<'_>, place: TermId) -> bool {
+/// Whether accounts get into a table, at this index from the last, only by their own call or by a role's.
+fn is_opt_in(cx: &ContractAnalysis<'_>, place: TermId, position: usize) -> bool {
     cx.writes_to(place).all(|(writer, write)| {
-        writer.gate > Gate::Open
-            || cx.terms.indexed_by(write.place, Taint::CALLER)
-            || cx.change(write) != Change::Set
-            || cx.reads(writer, place)
+        let is_own = cx.terms.indexes(write.place).nth(position).is_some_and(|it| cx.terms.made_of(it, Taint::CALLER));
+        writer.gate > Gate::Open || is_own || cx.change(write) != Change::Set
     })
 }
 

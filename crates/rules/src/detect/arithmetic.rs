@@ -161,7 +161,7 @@ fn truncation<'m>(
     [from, to]: [&Type; 2],
 ) -> Option<Hit> {
     let terms = &cx.terms;
-    let ranges = Ranges::at(cx, entry, step);
+    let ranges = Ranges::before(cx, entry, step);
     let is_tested =
         |test: &dyn Fn(TermId) -> bool| entry.conditions().any(|(_, it)| cx.compares(it, |side| side == value, test));
     let is_round_trip = is_tested(&|other| matches!(terms[other], Term::Apply("narrowed", _)));
@@ -181,6 +181,7 @@ fn truncation<'m>(
             .writes()
             .map(|it| it.value)
             .chain(entry.payments.iter().map(|it| it.amount))
+            .chain(entry.known_at_exit().filter(|&it| terms.made_of(it, Taint::VALUE)))
             .any(|it| terms.is_made_from(it, value))
     };
     if !loses || is_round_trip || is_bits || unpacks(cx, step) || !is_amount() {

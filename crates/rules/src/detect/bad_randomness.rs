@@ -49,6 +49,9 @@ const BLOCK_ENTROPY: Rule = Rule {
 const BLOCK_DATA: Taint = Taint::CLOCK.with(Taint::ENTROPY);
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+    if !has_chance(cx) {
+        return;
+    }
     for trace in cx.traces() {
         let draws = draws(cx, trace);
         for &(draw, seed) in &draws {
@@ -78,16 +81,24 @@ fn observed<'t, 'm>(trace: &'t Trace<'m>) -> impl Iterator<Item = (&'t Step<'m>,
 }
 
 /// The values that were stored from block data and that a seed is computed from.
-fn stored_seeds<'a, 'm>(cx: &'a ContractAnalysis<'m>, seed: TermId) -> Vec<(&'a Trace<'m>, &'a Step<'m>, TermId)> {
-    let terms = &cx.terms;
-    let places: Vec<_> = terms.ingredients(seed).into_iter().filter_map(|part| terms.place_of(part)).collect();
-    let writes =
-        cx.traces().filter(|_| !places.is_empty()).flat_map(|trace| trace.writes().map(move |write| (trace, write)));
-    let stored = writes.filter_map(|(trace, write)| {
-        let value = places.iter().find_map(|&place| cx.value_written(write, place))?;
-        terms.made_of(value, BLOCK_DATA).then_some((trace, write.step, value))
+fn stored_seeds<'a, 'm>(cx: &'a ContractAnalysis<'m>, seed: TermId) -> Vec<(&'a Step<'m>, TermId)> {
+    let stored = cx.terms.sources(seed).into_iter().flat_map(|place| {
+        let writes = cx.all_writes_to(place).map(|it| it.1).chain(cx.deployment.iter().flat_map(Trace::writes));
+        let from_block = writes.filter(|write| cx.terms.made_of(write.value, BLOCK_DATA));
+        from_block.filter_map(move |write| Some((write.step, cx.value_written(write, place)?)))
     });
-    stored.collect()
+    stored.filter(|it| cx.terms.made_of(it.1, BLOCK_DATA)).collect()
+}
+
+/// Whether the contract reads or hashes anything that a draw could be made from.
+pub(super) fn has_chance(cx: &ContractAnalysis<'_>) -> bool {
+    let mut steps = cx.traces().flat_map(|trace| &trace.steps);
+    steps.any(|step| match step.effect {
+        Effect::Math(ref operation) => operation.op == BinaryOp::Rem,
+        Effect::Write { value, .. } | Effect::Require(value) | Effect::Test(value) => is_noise(cx, value),
+        Effect::Observe(source) => cx.terms.made_of(source, Taint::ENTROPY),
+        _ => false,
+    })
 }
 
 /// Whether a value is block data that was hashed or is itself noise.
@@ -101,7 +112,7 @@ pub(super) fn draws<'t, 'm>(cx: &ContractAnalysis<'m>, trace: &'t Trace<'m>) -> 
     let terms = &cx.terms;
     let is_seed = |value| {
         is_noise(cx, value)
-            || (terms.made_of(value, Taint::STORAGE) && stored_seeds(cx, value).iter().any(|it| is_noise(cx, it.2)))
+            || (terms.made_of(value, Taint::STORAGE) && stored_seeds(cx, value).iter().any(|it| is_noise(cx, it.1)))
     };
     let mut draws: Vec<(&Step<'m>, TermId)> = Vec::new();
     for step in &trace.steps {
@@ -124,7 +135,7 @@ pub(super) fn draws<'t, 'm>(cx: &ContractAnalysis<'m>, trace: &'t Trace<'m>) -> 
                                 .into_iter()
                                 .any(|it| matches!(terms[it], Term::Math(BinaryOp::Rem, ..)))
                         };
-                        let is_whole = !is_reduced(seed) && !stored_seeds(cx, seed).iter().any(|it| is_reduced(it.2));
+                        let is_whole = !is_reduced(seed) && !stored_seeds(cx, seed).iter().any(|it| is_reduced(it.1));
                         let is_masked = matches!(terms[seed], Term::Math(..));
                         let is_commitment = terms.made_of(seed, Taint::INPUT) && terms.made_of(guess, Taint::STORAGE);
                         (guess != Terms::ZERO || is_masked)
@@ -219,12 +230,12 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, draw: &Step<'m>, seed
         .site(step.site);
         return vec![if is_fresh { note } else { hit }];
     }
-    if stored.iter().any(|it| terms.ingredients(it.2).into_iter().any(is_fixed_block)) {
+    if stored.iter().any(|it| terms.ingredients(it.1).into_iter().any(is_fixed_block)) {
         return Vec::new();
     }
     let message = format!("a contract can work out this draw before it calls `{}`", trace.function.name);
     let mut hit = Hit::new(&PREDICTABLE, cx, (trace, draw), message).site(draw.site);
-    let earlier = stored.iter().map(|&(_, step, _)| (step, "the seed is stored here"));
+    let earlier = stored.iter().map(|&(step, _)| (step, "the seed is stored here"));
     for (step, note) in sources.iter().map(|it| (it.0, "everyone in the block can read this")).chain(earlier) {
         if cx.model.line(step.site.span) != cx.model.line(draw.site.span) {
             hit = hit.related(step.site.span, note);

@@ -25,12 +25,13 @@ const LIVE_WEIGHT: Rule = Rule {
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions().filter(|entry| entry.gate < Gate::Role && !cx.takes_payment(entry)) {
         let Some((step, weight)) = tallied(cx, entry).or_else(|| majority(cx, entry)) else { continue };
-        let source = entry.calls().find(|(_, call)| call.result == weight).map_or(step, |it| it.0);
+        let asked = entry.calls().find(|(_, call)| call.result == weight).and_then(|it| cx.users_site(entry, it.0));
+        let site = asked.unwrap_or(entry.route(step)[0]);
         let message = format!(
             "`{}` weighs the caller by what they hold now, which can be borrowed for one transaction",
             entry.function.name
         );
-        hits.push(Hit::new(&LIVE_WEIGHT, cx, (entry, source), message).related_step(
+        hits.push(Hit::new(&LIVE_WEIGHT, cx, (entry, step), message).site(site).related_step(
             cx,
             (entry, step),
             "it counts here",

@@ -1,6 +1,6 @@
 //! How a rule reports.
 
-use salve_core::{Finding, Related, Severity};
+use salve_core::{Finding, Lane, Related, Severity};
 use salve_solidity::model::{Function, FunctionId, Model, Span};
 
 use super::{Detection, Facts, Rule};
@@ -36,7 +36,10 @@ impl Hit {
         (trace, step): (&Trace<'m>, &Step<'m>),
         message: impl Into<String>,
     ) -> Self {
-        let site = cx.users_site(trace, step).unwrap_or(step.site);
+        let site = cx
+            .users_site(trace, step)
+            .or_else(|| cx.users_hook(trace).filter(|_| rule.lane == Lane::Governance).map(name_of));
+        let site = site.unwrap_or(step.site);
         Self { route: trace.route(step), ..Self::at(rule, trace.function.id, site, message) }
     }
 

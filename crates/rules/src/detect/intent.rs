@@ -84,10 +84,7 @@ fn administrator(cx: &ContractAnalysis<'_>, guards: &[Guard]) -> Option<usize> {
         });
         is_root
             || entries.any(|entry| {
-                entry.gate == Gate::Role
-                    && entry
-                        .writes()
-                        .any(|it| cx.is_role(it.place) || super::unprotected_upgrade::holds_code(cx, it.place))
+                entry.gate == Gate::Role && entry.writes().any(|it| cx.is_role(it.place) || cx.holds_code(it.place))
             })
     };
     let mut governing = guards.iter().enumerate().filter(|(_, guard)| governs(guard));
@@ -99,8 +96,7 @@ fn administrator(cx: &ContractAnalysis<'_>, guards: &[Guard]) -> Option<usize> {
 pub(super) fn missing_guard<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Facts {
     let ranked = ranked(cx, entry);
     let intended = intended(cx, entry);
-    let hands_out_power =
-        entry.writes().any(|it| cx.is_role(it.place) || super::unprotected_upgrade::holds_code(cx, it.place));
+    let hands_out_power = entry.writes().any(|it| cx.is_role(it.place) || cx.holds_code(it.place));
     let certain = match ranked[..] {
         [] => false,
         [_] => true,

@@ -3,7 +3,7 @@
 use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::{BinaryOp, VariableId};
 
-use super::{Detector, Facts, Hit, Rule, hit::name_of, intent, rule::fixture, unprotected_upgrade};
+use super::{Detector, Facts, Hit, Rule, hit::name_of, intent, rule::fixture};
 use crate::analysis::{
     Change, ContractAnalysis, Entry, Gate, Scenario, Step, Taint, Term, TermId, Terms, Value, Write,
 };
@@ -156,12 +156,12 @@ fn applies<'e, 'm>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &'e 
         queue.entry.writes().any(|it| cx.change(it).amount().is_none() && terms.may_overlap(it.place, place))
             || terms.may_overlap(queue.stamp.place, place)
     };
-    let is_pending = |value| terms.ingredients(value).into_iter().filter_map(|it| terms.place_of(it)).any(queued);
+    let is_pending = |value| terms.sources(value).into_iter().any(queued);
     let is_consumed = entry.writes().any(|write| queued(write.place) && terms.constant(write.value).is_some());
     let is_looked_up =
         entry.requires().any(|(_, it)| terms.depends_on(it, Taint::INPUT) && terms.places(it).into_iter().any(queued));
     let is_vesting = entry.outputs().any(|value| terms.depends_on(value, Taint::CLOCK) && is_pending(value));
-    if entry.is(queue.entry) || is_vesting || !(is_consumed || unprotected_upgrade::upgrade_in(cx, entry).is_some()) {
+    if entry.is(queue.entry) || is_vesting || !(is_consumed || cx.upgrade_in(entry).is_some()) {
         return None;
     }
     entry.steps.iter().filter(|step| step.changes_state()).find(|step| match step.effect {
@@ -198,6 +198,13 @@ fn waits<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &Entry<'m>
         _ => None,
     });
     let mut timed = entry.needed_for(step);
+    // A caller who names the change must also be refused one that was never queued, whose time is zero.
+    let empty: Vec<_> = queue.entry.writes().map(|write| (write.place, Terms::ZERO)).collect();
+    let is_named = step.outputs().into_iter().any(|it| terms.made_of(it, Taint::INPUT));
+    let is_pinned = timed.iter().any(|&it| matches!(terms[it], Term::Eq(a, b) if terms.made_of(a, Taint::STORAGE) != terms.made_of(b, Taint::STORAGE) && terms.made_of(it, Taint::INPUT)));
+    if is_named && !is_pinned && !cx.after(&empty, true).refutes(timed.iter().copied()) {
+        return false;
+    }
     timed.retain(|&condition| {
         terms.depends_on(condition, Taint::CLOCK) && terms.places(condition).into_iter().any(is_stamp)
     });
@@ -280,7 +287,7 @@ fn instant_execution<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option
 }
 
 fn instant_upgrade<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
-    let (step, _) = unprotected_upgrade::upgrade_in(cx, entry).filter(|_| entry.gate == Gate::Role)?;
+    let (step, _) = cx.upgrade_in(entry).filter(|_| entry.gate == Gate::Role)?;
     if entry.needed_for(step).into_iter().any(|it| cx.terms.depends_on(it, Taint::CLOCK)) {
         return None;
     }

@@ -66,7 +66,7 @@ fn recount<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) ->
                         .chain(other.conditions().map(|it| it.1))
                         .any(|it| terms.depends_on(it, Taint::VALUE))
             };
-            let refuses_value = entry.known_at_exit().any(|it| terms[it] == Term::Eq(Terms::VALUE, Terms::ZERO));
+            let refuses_value = entry.known_at_exit().any(|it| terms.depends_on(it, Taint::VALUE));
             (!refuses_value && cx.actions().any(reads_value))
                 .then_some("shows the whole of `msg.value` to the function that it runs")
         }

@@ -3,7 +3,7 @@
 use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::BinaryOp;
 
-use super::{Detector, Hit, Rule, rule::fixture};
+use super::{Detector, Hit, Rule, hit::name_of, rule::fixture};
 use crate::analysis::{Change, ContractAnalysis, Entry, Gate, Taint, Term, TermId, Terms, Trace, Write};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&DONATION], check };
@@ -36,16 +36,22 @@ fn inflatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, total: Write<'_,
     let Change::Credit(shares) = cx.change(total) else { return None };
     let is_supply = |factor| terms.place_of(factor) == Some(total.place);
     let (_, assets) = cx.ratios(shares).into_iter().find(|(above, below)| {
-        above.iter().any(|&factor| is_supply(factor)) && terms.made_of(*below, Taint::HOLDINGS)
+        let is_price = || cx.ratios(*below).into_iter().any(|(_, supply)| is_supply(supply));
+        terms.made_of(*below, Taint::HOLDINGS) && (above.iter().any(|&factor| is_supply(factor)) || is_price())
     })?;
     let is_floor = |id| terms.made_of(id, Taint::INPUT) && !terms.is_made_from(shares, id);
     let has_floor = entry.requires().any(|(_, it)| cx.compares(it, |side| terms.is_made_from(side, shares), is_floor));
     let is_seeded = cx.setups().flat_map(Trace::writes).any(|it| it.place == total.place && it.value != Terms::ZERO);
-    if has_floor || is_seeded || locks_shares(cx, entry, shares, total.place) {
+    let bounds_loss = entry.requires().any(|(_, it)| {
+        cx.compares(it, |side| matches!(terms[side], Term::Math(BinaryOp::Rem, _, by) if by == assets), |_| true)
+    });
+    if has_floor || bounds_loss || is_seeded || locks_shares(cx, entry, shares, total.place) {
         return None;
     }
-    let division =
-        entry.operations().find(|(_, it)| it.op == BinaryOp::Div && it.right == assets).map_or(total.step, |it| it.0);
+    let division = entry
+        .operations()
+        .find(|(_, it)| it.op == BinaryOp::Div && it.right == assets)
+        .and_then(|it| cx.users_site(entry, it.0));
     let refuses_zero = entry.requires().any(|(_, it)| {
         terms.parts(it).into_iter().any(|part| {
         matches!(terms[part], Term::Eq(value, Terms::ZERO) if terms.mentions(value, assets) && value != assets)
@@ -55,11 +61,13 @@ fn inflatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, total: Write<'_,
         "a gift to the contract raises the price of a share, until `{}` rounds a deposit down to nothing",
         entry.function.name
     );
-    let hit = Hit::new(&DONATION, cx, (entry, division), message).related_step(
-        cx,
-        (entry, total.step),
-        "the shares are issued here",
-    );
+    let hit = Hit::new(&DONATION, cx, (entry, total.step), message)
+        .site(
+            division
+                .or(entry.route(total.step).into_iter().find(|it| cx.is_users(it.span)))
+                .or(cx.users_hook(entry).map(name_of))?,
+        )
+        .related_step(cx, (entry, total.step), "the shares are issued here");
     Some(hit.severity(if refuses_zero { Severity::Medium } else { Severity::High }))
 }
 

@@ -164,7 +164,9 @@ impl<'e, 'm> Signed<'e, 'm> {
     fn mark(&self) -> Option<Write<'e, 'm>> {
         let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
         entry.writes().filter(|write| terms.indexes(write.place).all(|index| self.covers(index))).find(|&write| {
-            let is_read_by = |value| terms.places(value).into_iter().any(|place| terms.overlap(place, write.place));
+            // The signer is whoever the message names, so their two places are one.
+let is_signers = |place| terms.indexed_by(write.place, Taint::SIGNER) && terms.may_overlap(place, write.place);
+let is_read_by = |value| terms.places(value).into_iter().any(|it| terms.overlap(it, write.place) || is_signers(it));
             let is_signed = |value| terms.made_of(value, Taint::INPUT) && self.covers(value);
             let is_lasting = entry.stored.iter().any(|it| it.0 == write.place) && !cx.is_lock(write.place);
             let is_refused = || cx.after(&[(write.place, write.value)], false).refutes(entry.requires().map(|it| it.1));
@@ -213,7 +215,7 @@ impl<'e, 'm> Signed<'e, 'm> {
 
     fn unsigned_parameter(&self) -> Option<VariableId> {
         let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
-        let is_callers_own = self.covers(Terms::SENDER);
+        let is_callers_own = self.covers(Terms::SENDER) || cx.takes_payment(entry);
         let paid = entry.payments.iter().filter(|payment| payment.from != Terms::SENDER).flat_map(|payment| {
             let token = match payment.asset {
                 crate::analysis::Asset::Token(token) => Some(token),

@@ -56,6 +56,7 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             } else {
                 hit.severity(Severity::Medium).low_unless(is_oracle && !has_other_source(cx))
             });
+            break;
         }
     }
 }

@@ -36,9 +36,10 @@ const TIME_DECIDES: Rule = Rule {
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     let terms = &cx.terms;
+    let has_chance = bad_randomness::has_chance(cx);
     for entry in cx.actions() {
         hits.extend(entry.conditions().filter_map(|(step, condition)| exact(cx, entry, step, condition)));
-        for (draw, seed) in bad_randomness::draws(cx, entry) {
+        for (draw, seed) in if has_chance { bad_randomness::draws(cx, entry) } else { Vec::new() } {
             let others = Taint::ENTROPY | Taint::RESULT | Taint::INPUT | Taint::STORAGE | Taint::CALLER;
             if terms.made_of(seed, Taint::TIMESTAMP) && !terms.made_of(seed, others) {
                 let message = format!("the second in which `{}` runs decides its outcome", entry.function.name);

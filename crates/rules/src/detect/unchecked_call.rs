@@ -4,7 +4,9 @@ use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::{ExprKind, LowLevel, Node, StmtKind, VariableId};
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture};
-use crate::analysis::{ContractAnalysis, Effect, Message, Site, Step, Taint, Term, TermId, Trace};
+use crate::analysis::{
+    ContractAnalysis, Effect, Message, Scenario, Site, Step, Taint, Term, TermId, Terms, Trace, Value,
+};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&UNCHECKED_CALL, &SWALLOWED_FAILURE], check };
 
@@ -65,17 +67,23 @@ pub(super) fn is_used<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, call: &S
         || later.any(|step| step.outputs().into_iter().chain(step.condition()).any(|value| is_use(step, value)))
 }
 
+/// Whether a term folds an outcome into what earlier iterations left.
 fn accumulates(cx: &ContractAnalysis<'_>, part: TermId, outcome: TermId) -> bool {
     let terms = &cx.terms;
-    let combines = matches!(terms[part], Term::And(..) | Term::Math(..) | Term::Apply("with", _));
-    combines
-        && terms.mentions(part, outcome)
-        && (terms.made_of(part, Taint::CARRIED) || matches!(terms[part], Term::Apply(..)))
+    let is_earlier =
+        |id| terms.made_of(id, Taint::CARRIED) && terms.collect(id, |it| matches!(it, Term::Lt(..))).is_empty();
+    match terms[part] {
+        Term::And(a, b) | Term::Math(_, a, b) => [(a, b), (b, a)]
+            .into_iter()
+            .any(|(old, new)| is_earlier(old) && terms.mentions(new, outcome) && !terms.mentions(old, outcome)),
+        Term::Apply("with", _) => terms.mentions(part, outcome),
+        _ => false,
+    }
 }
 
 fn dropped<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, step: &Step<'m>, call: &Message<'m>) -> Option<Hit> {
-    let is_read_another_way = call.in_assembly
-        && (call.is_static || is_used(cx, trace, step, call.result) || step.site.statement != step.site.span);
+    let is_read_another_way =
+        call.in_assembly && (call.is_static || is_used(cx, trace, step, call.result) || call.value.is_none());
     if call.in_try
         || is_read_another_way
         || call.low_level == Some(LowLevel::StaticCall) && !is_used(cx, trace, step, call.result)
@@ -141,17 +149,36 @@ pub(super) fn receiver(cx: &ContractAnalysis<'_>, site: Site) -> Option<Variable
     found
 }
 
-/// Whether a claim is given up before the call, and its failure then changes nothing.
-pub(super) fn is_swallowed<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, call: &Step<'m>, outcome: TermId) -> bool {
+/// Whether a bad outcome makes the function revert, or change anything. `bad` gives the terms of such an outcome.
+pub(super) fn reacts<'m>(
+    cx: &ContractAnalysis<'m>,
+    trace: &Trace<'m>,
+    call: &Step<'m>,
+    outcome: TermId,
+    bad: impl Fn(TermId) -> Option<Value>,
+) -> bool {
     let terms = &cx.terms;
-    let later = || trace.steps[call.index + 1..].iter();
-    let is_handled = later().any(|step| {
-        let reacts =
-            step.changes_state() && trace.known_at(step).chain(step.outputs()).any(|it| terms.mentions(it, outcome));
-        reacts || matches!(step.effect, Effect::Require(it) if terms.mentions(it, outcome))
-    });
+    let mut failure = Scenario::new(terms, bad);
+    let mut success = Scenario::new(terms, |id| (id == outcome).then_some(Value::of(1)));
+    trace.steps[call.index + 1..].iter().any(|step| match step.effect {
+        Effect::Require(condition) => {
+            trace.known_at(step).chain([condition]).any(|it| terms.mentions(it, outcome))
+                && !failure.refutes(trace.known_at(step))
+                && (failure.truth(condition) != Some(true)
+                    && (terms.mentions(condition, outcome) || success.refutes(trace.known_at(step))))
+        }
+        _ => {
+            step.changes_state() && trace.branches_to(step).chain(step.outputs()).any(|it| terms.mentions(it, outcome))
+        }
+    })
+}
+
+/// Whether a claim is given up before a payment, and its failure then changes nothing.
+fn is_swallowed<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, call: &Step<'m>, success: TermId) -> bool {
     let mut earlier = trace.writes().filter(|write| write.step.index < call.index && !cx.is_lock(write.place));
-    !is_handled
-        && trace.function.is_entry()
-        && earlier.any(|write| cx.change(write).lowers() || write.value == crate::analysis::Terms::ONE)
+    let is_required = trace.requires().any(|(_, condition)| cx.terms.mentions(condition, success));
+    trace.function.is_entry()
+        && !is_required
+        && !reacts(cx, trace, call, success, |id| (id == success).then_some(Value::ZERO))
+        && earlier.any(|write| cx.change(write).lowers() || write.value == Terms::ONE)
 }

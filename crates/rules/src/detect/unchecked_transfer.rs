@@ -4,7 +4,7 @@ use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::Type;
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture, unchecked_call};
-use crate::analysis::{ContractAnalysis, Taint};
+use crate::analysis::{ContractAnalysis, Message, Step, Taint, Term, TermId, Trace, Value};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&UNCHECKED_TRANSFER], check };
 
@@ -44,8 +44,7 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
                         && cx.terms.parts(value).into_iter().any(|it| it > call.result && is_reading(cx, it))
                 })
             });
-            let is_heeded = unchecked_call::is_used(cx, trace, step, call.result)
-                && (call.low_level.is_some() || !unchecked_call::is_swallowed(cx, trace, step, call.result));
+            let is_heeded = is_heeded(cx, trace, step, call);
             if !returns_flag || is_heeded || (is_measured && call.name == "transferFrom") {
                 continue;
             }
@@ -62,6 +61,22 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     }
 }
 
-fn is_reading(cx: &ContractAnalysis<'_>, id: crate::analysis::TermId) -> bool {
-    matches!(cx.terms[id], crate::analysis::Term::Returned { taint, .. } if taint.meets(Taint::HOLDINGS))
+fn is_reading(cx: &ContractAnalysis<'_>, id: TermId) -> bool {
+    matches!(cx.terms[id], Term::Returned { taint, .. } if taint.meets(Taint::HOLDINGS))
+}
+
+/// Whether a token that answers `false`, without reverting, changes what happens next.
+fn is_heeded<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, step: &Step<'m>, call: &Message<'m>) -> bool {
+    let terms = &cx.terms;
+    let answers_false = |id| match &terms[id] {
+        _ if id == call.result => Some(Value::ZERO),
+        _ if Some(id) == call.success => Some(Value::of(1)),
+        &Term::Length(data) if data == call.result => Some(Value::of(32)),
+        Term::Apply("returndatasize", data) if data[..] == [call.result] => Some(Value::of(32)),
+        _ => None,
+    };
+    let is_returned = trace.result.is_some_and(|result| terms.mentions(result, call.result));
+    // With nothing booked, a function that only reports the failure has lost nothing.
+    let is_harmless = || trace.writes().next().is_none() && unchecked_call::is_used(cx, trace, step, call.result);
+    is_returned || unchecked_call::reacts(cx, trace, step, call.result, answers_false) || is_harmless()
 }

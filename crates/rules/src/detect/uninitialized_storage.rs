@@ -3,7 +3,7 @@
 use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::{ContractKind, ExprKind, Function, StmtKind, Type, VariableId, VariableKind};
 
-use super::{Detector, Facts, Hit, Rule, rule::fixture, unprotected_upgrade};
+use super::{Detector, Facts, Hit, Rule, rule::fixture};
 use crate::analysis::{ContractAnalysis, Entry, Gate, Site, Taint, Term, TermId, Terms};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&WILD_POINTER, &LOST_ON_PROXY, &NEVER_SET], check };
@@ -104,8 +104,7 @@ fn names(target: &salve_solidity::model::Expr, variable: VariableId) -> bool {
 fn lost_on_proxy(cx: &ContractAnalysis<'_>) -> Vec<Hit> {
     let Some(deployment) = &cx.deployment else { return Vec::new() };
     let initializers = || cx.entries.iter().filter(|entry| entry.is_setup);
-    let is_implementation =
-        unprotected_upgrade::is_upgradeable(cx) || initializers().any(|it| cx.shuts_out(deployment, it));
+    let is_implementation = cx.is_upgradeable() || initializers().any(|it| cx.shuts_out(deployment, it));
     let lost =
         deployment.writes().filter(|write| is_implementation && write.value != Terms::ZERO).filter_map(|write| {
             let variable = cx.variables(write.place).last().filter(|&it| cx.model[it].kind == VariableKind::State)?;

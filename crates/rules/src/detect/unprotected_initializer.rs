@@ -3,7 +3,7 @@
 use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::{FunctionId, FunctionKind};
 
-use super::{Detector, Facts, Hit, Rule, hit::name_of, intent, rule::fixture, unprotected_upgrade};
+use super::{Detector, Facts, Hit, Rule, hit::name_of, intent, rule::fixture};
 use crate::analysis::{Change, ContractAnalysis, Effect, Entry, Gate, Taint, Term, Terms, Trace, Write};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&REPEATABLE, &OPEN_STEP, &UNLOCKED], check };
@@ -63,7 +63,8 @@ pub(super) fn sets_up<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> bool 
     let is_used = |write: &Write<'_, 'm>| cx.actions().any(|other| !other.is(entry) && cx.reads(other, write.place));
     let is_setter = name.starts_with("set") || name.starts_with("change") || name.starts_with("add");
     let has_initializer = cx.entries.iter().any(|other| other.is_setup);
-    (is_named_so && configured.iter().any(is_used))
+    cx.is_versioned(entry)
+        || (is_named_so && configured.iter().any(is_used))
         || (appoints_first && !is_setter && !has_initializer && !has_constructor(cx))
 }
 
@@ -82,7 +83,7 @@ fn configured<'e, 'm>(cx: &'e ContractAnalysis<'m>, entry: &'e Entry<'m>) -> imp
                 .branches_to(write.step)
                 .any(|it| matches!(terms[it], Term::Eq(old, Terms::ZERO) if terms.place_of(old) == Some(write.place)))
         };
-        cx.change(write) == Change::Set && (is_setting || is_grant) && !is_if_unset()
+        cx.change(write) == Change::Set && ((is_setting && !is_if_unset()) || is_grant)
     })
 }
 
@@ -148,7 +149,7 @@ fn unlocked<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
             |it| matches!(cx.terms[it], Term::Not(same) if matches!(cx.terms[same], Term::Eq(Terms::THIS, _)));
         destroys && !other.needed_for(step).into_iter().any(only_behind_proxy)
     });
-    if fatal.is_none() && !unprotected_upgrade::is_upgradeable(cx) {
+    if fatal.is_none() && !cx.is_upgradeable() {
         return None;
     }
     let message =

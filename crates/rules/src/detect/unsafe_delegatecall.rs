@@ -3,7 +3,7 @@
 use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::{FunctionKind, Type, VariableId};
 
-use super::{Detector, Facts, Hit, Rule, intent, rule::fixture, unprotected_upgrade};
+use super::{Detector, Facts, Hit, Rule, intent, rule::fixture};
 use crate::analysis::{ContractAnalysis, Entry, Gate, Message, Step, Taint, Term, Terms};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&CHOSEN_CODE, &CHOSEN_FUNCTION], check };
@@ -37,7 +37,7 @@ const CHOSEN_FUNCTION: Rule = Rule {
 };
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
-    for entry in cx.actions().filter(|entry| unprotected_upgrade::upgrade_in(cx, entry).is_none()) {
+    for entry in cx.actions().filter(|entry| cx.upgrade_in(entry).is_none()) {
         for (step, call) in entry.calls().filter(|(_, call)| call.is_delegate() && call.target != Terms::THIS) {
             hits.extend(judge(cx, entry, step, call));
         }
@@ -54,7 +54,7 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, call
         allow_list: allow_list(cx),
         intended: intent::intended(cx, entry),
     };
-    let is_upgrade = place.is_some_and(|place| unprotected_upgrade::holds_code(cx, place));
+    let is_upgrade = place.is_some_and(|place| cx.holds_code(place));
     let is_planted = place.is_some_and(|place| !is_upgrade && is_planted(cx, place));
     if (terms.made_of(call.target, Taint::CHOSEN) && is_open || is_planted) && !cx.vets(entry, step, call.target) {
         let message =

@@ -2,7 +2,7 @@
 
 use salve_solidity::model::{BinaryOp, Builtin, Call, Callee, Expr, Function, Mutability, Span, StmtKind, Type, U256};
 
-use super::{MAX_DEPTH, MAX_EXPRESSIONS, Runner};
+use super::{MAX_DEPTH, Runner};
 use crate::analysis::{Effect, Operands, Taint, Term, TermId, Terms};
 
 impl<'m> Runner<'_, 'm> {
@@ -65,8 +65,8 @@ impl<'m> Runner<'_, 'm> {
         if callers.into_iter().any(|frame| self.trace.frames[frame].function == function.id) {
             return self.terms.apply("recursion", args);
         }
-        if self.at.depth >= MAX_DEPTH || self.evaluated > MAX_EXPRESSIONS {
-            self.trace.truncated = true;
+        self.trace.truncated |= self.at.depth >= MAX_DEPTH;
+        if self.is_over_budget() {
             return self.unreadable(span);
         }
         let outer = self.at;

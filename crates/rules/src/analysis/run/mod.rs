@@ -7,7 +7,7 @@ mod message;
 mod state;
 mod stmt;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use salve_solidity::model::{ContractId, Dispatch, Function, FunctionId, Invocation, Invoked, Model, Span, VariableId};
 
 use self::state::State;
@@ -16,6 +16,8 @@ use super::{Effect, Frame, Site, Step, Taint, Term, TermId, Terms, Trace};
 /// Inlining can grow exponentially; past these limits a call's result is unknown.
 const MAX_DEPTH: usize = 24;
 const MAX_EXPRESSIONS: usize = 30_000;
+/// Rules compare steps in pairs; past this many, the rest of a function is skipped.
+const MAX_STEPS: usize = 1_500;
 
 /// What the traces of one contract share.
 #[derive(Default)]
@@ -137,7 +139,29 @@ impl<'a, 'm> Runner<'a, 'm> {
     fn finish(mut self, result: Option<TermId>) -> Trace<'m> {
         let halted = std::mem::take(&mut self.halted);
         self.join_all(halted);
-        Trace { result, stored: self.state.stored, can_succeed: self.state.alive, exit: self.state.path, ..self.trace }
+        self.drop_doomed_steps();
+        Trace { result, stored: self.state.stored, can_succeed: self.state.alive, ..self.trace }
+    }
+
+    /// Forgets the steps on branches that a later check rules out, as a mint rules out a previous owner.
+    fn drop_doomed_steps(&mut self) {
+        self.trace.exit = self.state.path;
+        let required: FxHashSet<_> = self.trace.known_at_exit().filter_map(|it| self.terms.opposite(it)).collect();
+        let mut is_doomed: Vec<bool> = Vec::with_capacity(self.trace.facts.len());
+        for fact in &self.trace.facts {
+            let is_ruled_out = fact.is_branch && required.contains(&fact.condition);
+            is_doomed.push(is_ruled_out || fact.parent.is_some_and(|parent| is_doomed[parent]));
+        }
+        self.trace.steps.retain(|step| step.path.is_none_or(|fact| !is_doomed[fact]));
+        for read in &mut self.trace.reads {
+            read.0 = self.trace.steps.partition_point(|step| step.index < read.0);
+        }
+        self.trace.steps.iter_mut().enumerate().for_each(|(index, step)| step.index = index);
+    }
+
+    fn is_over_budget(&mut self) -> bool {
+        self.trace.truncated |= self.evaluated > MAX_EXPRESSIONS || self.trace.steps.len() > MAX_STEPS;
+        self.trace.truncated
     }
 
     fn site(&self, span: Span) -> Site {
@@ -155,6 +179,14 @@ impl<'a, 'm> Runner<'a, 'm> {
     fn require_unknown(&mut self, span: Span) {
         let condition = self.terms.unknown(Taint::OPAQUE);
         self.require(condition, span);
+    }
+
+    /// The same for all that is skipped once the budget is spent, at the cost of one step.
+    fn require_unread(&mut self, span: Span) {
+        let last = self.trace.steps.last().and_then(Step::condition);
+        if !last.is_some_and(|condition| self.terms.made_of(condition, Taint::OPAQUE)) {
+            self.require_unknown(span);
+        }
     }
 
     /// Runs a function whose parameters are bound, in the current frame, and gives what it returns.

@@ -8,6 +8,9 @@ use crate::analysis::{
     trace::{Fact, Path},
 };
 
+/// How far back a branch looks for a fact that decides it.
+const RECENT_FACTS: usize = 64;
+
 #[derive(Clone)]
 pub(super) struct State {
     /// False once every path to here has reverted or left.
@@ -92,9 +95,13 @@ impl Runner<'_, '_> {
         let facts = std::iter::successors(self.state.path, |&fact| self.trace.facts[fact].parent);
         // Another contract may have called back and changed storage.
         let oldest = if self.terms.depends_on(condition, Taint::STORAGE) { self.facts_before_call } else { 0 };
-        facts.take_while(|&fact| fact >= oldest).map(|fact| self.trace.facts[fact].condition).find_map(|known| {
-            (known == condition || self.terms.are_opposite(known, condition)).then_some(known == condition)
-        })
+        facts
+            .take(RECENT_FACTS)
+            .take_while(|&fact| fact >= oldest)
+            .map(|fact| self.trace.facts[fact].condition)
+            .find_map(|known| {
+                (known == condition || self.terms.are_opposite(known, condition)).then_some(known == condition)
+            })
     }
 
     pub(super) fn require(&mut self, condition: TermId, span: Span) {

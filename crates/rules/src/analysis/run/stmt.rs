@@ -28,6 +28,9 @@ impl<'m> Runner<'_, 'm> {
         if !self.state.alive {
             return;
         }
+        if self.is_over_budget() {
+            return self.require_unread(stmt.span);
+        }
         let outer = std::mem::replace(&mut self.at.statement, stmt.span);
         match &stmt.kind {
             StmtKind::Block(block) | StmtKind::Unchecked(block) => self.block(block),

@@ -5,7 +5,7 @@ use salve_solidity::model::{ExprKind, Type};
 
 use super::{ARRAY_ESCAPE, FOREIGN_RECORD};
 use crate::{
-    analysis::{Change, ContractAnalysis, Entry, Gate, Guard, Ranges, Taint, Term, TermId, Write},
+    analysis::{Change, ContractAnalysis, Entry, Gate, Guard, Payment, Ranges, Taint, Term, TermId, Write},
     detect::{Facts, Hit, hit::name_of, intent},
 };
 
@@ -65,8 +65,8 @@ fn changes_record<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write
     if cx.books_for_caller(entry) || matches!(terms[write.value], Term::Record(_)) || cx.change(write).is_credit() {
         return None;
     }
-    let is_redirected = terms.made_of(write.value, Taint::INPUT)
-        || entry.payments.iter().any(|payment| terms.made_of(payment.to, Taint::CHOSEN));
+    let is_free = |it: &Payment| terms.made_of(it.to, Taint::CHOSEN) && !cx.vets(entry, &entry.steps[it.step], it.to);
+    let is_redirected = terms.made_of(write.value, Taint::INPUT) || entry.payments.iter().any(is_free);
     // If a fresh record passes every check, nothing has to happen first: the function is a decision, not upkeep.
     let mut fresh = cx.after(&creator.stored, true);
     let is_decision = entry.needed_for(write.step).into_iter().all(|condition| {

@@ -17,7 +17,7 @@ fn repeatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Paymen
     let terms = &cx.terms;
     let step = &entry.steps[payment.step];
     let is_claim = |&place: &_| terms.indexed_by(place, Taint::CHOSEN) && !cx.is_role(place);
-    let owed = terms.ingredients(payment.amount).into_iter().filter_map(|part| terms.place_of(part)).find(is_claim);
+    let owed = terms.sources(payment.amount).into_iter().find(is_claim);
     let tested = || {
         entry
             .requires()
@@ -32,7 +32,10 @@ fn repeatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Paymen
         let is_total = terms.is_single(write.place) && cx.change(write).amount().is_some();
         !is_total
             && !cx.is_lock(write.place)
-            && (is_tested || terms.reads(payment.amount, write.place) || terms.may_overlap(write.place, claim))
+            && (is_tested
+                || cx.change(write).lowers()
+                || terms.reads(payment.amount, write.place)
+                || terms.may_overlap(write.place, claim))
     });
     let has_other_effect =
         entry.calls().any(|(other, call)| !call.is_static && !entry.payments.iter().any(|it| it.step == other.index));

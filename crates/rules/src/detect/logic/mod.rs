@@ -6,14 +6,27 @@ mod siblings;
 
 use salve_core::{Class, Lane, Severity};
 
-use super::{Detector, Rule, rule::fixture};
+use super::{Detector, Hit, Rule, hit::name_of, rule::fixture};
 
 pub(super) const DETECTOR: Detector = Detector {
-    rules: &[&MISSING_UPDATE, &MISSING_CHECK, &REPEATABLE_CLAIM, &INVERTED_CHECK, &LOST_WRITE, &SELF_TRANSFER],
+    rules: &[
+        &MISSING_UPDATE,
+        &MISSING_CHECK,
+        &REPEATABLE_CLAIM,
+        &INVERTED_CHECK,
+        &LOST_WRITE,
+        &SELF_TRANSFER,
+        &TOO_LARGE,
+    ],
     check: |cx, hits| {
         siblings::check(cx, hits);
         books::check(cx, hits);
         copies::check(cx, hits);
+        hits.extend(cx.entries.iter().filter(|entry| entry.truncated).filter_map(|entry| {
+            let message =
+                format!("`{}` is too large to follow to its end, so part of it was not checked", entry.function.name);
+            Some(Hit::at(&TOO_LARGE, entry.function.id, name_of(cx.users_hook(entry)?), message))
+        }));
     },
 };
 
@@ -93,4 +106,17 @@ const SELF_TRANSFER: Rule = Rule {
     story: "A holder sends their balance to themselves. The second write overwrites the debit, and doubles it.",
     remedy: "Use `-=` and `+=` on storage.",
     fixture: fixture!("logic"),
+};
+
+const TOO_LARGE: Rule = Rule {
+    id: "not-fully-analysed",
+    class: Class::Logic,
+    lane: Lane::Static,
+    severity: Severity::Low,
+    summary: "A function is too large for the rules to follow to its end.",
+    explanation: "With its modifiers and internal calls written out, it has more than 1,500 steps or 30,000 \
+        expressions, or calls nest more than 24 deep. What comes before that point was checked.",
+    story: "A bug in the part that was skipped would not be reported.",
+    remedy: "Review the function by hand, or split it.",
+    fixture: fixture!("too-large"),
 };

@@ -21,7 +21,7 @@ pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             let facts = Facts::Reentrancy {
                 late_writes: Vec::new(),
                 reentries: deposits.iter().map(|other| other.function.id).collect(),
-                lock: cx.lock_use(entry).or_else(|| cx.locks().first().copied()),
+                lock: cx.lock_use(entry).or_else(|| cx.any_lock()),
                 broken_lock: cx.broken_lock(entry, step),
             };
             let hit = Hit::new(&BALANCE_DELTA, cx, (entry, step), message).facts(facts);

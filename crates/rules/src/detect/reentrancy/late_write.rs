@@ -8,12 +8,18 @@ use crate::{
     detect::{Facts, Hit},
 };
 
+/// More functions than fit in a deployable contract.
+const MAX_REENTRIES: usize = 128;
+
 pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions() {
         for (step, call) in entry.calls() {
             let Some(callee) = callee(cx, entry, step, call) else { continue };
             let window = Window { cx, entry, call: step, stored: cx.stored_before(entry, step) };
             let late: Vec<_> = entry.writes().filter(|&write| window.is_late(write)).collect();
+            if late.is_empty() {
+                continue;
+            }
             hits.extend(window.reentry(&late, callee).or_else(|| window.wrong_view(&late, callee)));
         }
     }
@@ -103,13 +109,7 @@ impl<'a, 'm> Window<'a, 'm> {
         let mut paid =
             other.payments.iter().map(|payment| payment.amount).chain(others.iter().map(|write| write.value));
         is_spent
-            || paid.any(|amount| {
-                terms
-                    .ingredients(amount)
-                    .iter()
-                    .filter_map(|&it| terms.place_of(it))
-                    .any(|it| terms.may_overlap(it, place))
-            })
+            || paid.any(|amount| terms.sources(amount).into_iter().any(|it| terms.may_overlap(it, place)))
             || (other.is(self.entry) && is_tested)
     }
 
@@ -120,8 +120,9 @@ impl<'a, 'm> Window<'a, 'm> {
         let may_call = |other: &Entry<'m>| other.gate < Gate::Role || (is_role_holder && other.is(entry));
         let reentries: Vec<_> = cx
             .actions()
-            .filter(|other| may_call(other))
+            .filter(|other| !stale.is_empty() && may_call(other))
             .filter(|other| stale.iter().any(|it| self.acts_on(other, it.place) && self.is_open(other, it.place)))
+            .take(MAX_REENTRIES)
             .collect();
         let Some(&reentry) = reentries.iter().find(|other| other.is(entry)).or(reentries.first()) else {
             return self.lost_update(late, &stale, callee);
@@ -167,7 +168,7 @@ impl<'a, 'm> Window<'a, 'm> {
 
     fn wrong_view(&self, late: &[Write<'a, 'm>], callee: Callee) -> Option<Hit> {
         let (cx, terms) = (self.cx, &self.cx.terms);
-        if callee != Callee::Untrusted || late.is_empty() || self.entry.gate == Gate::Role {
+        if callee != Callee::Untrusted || self.entry.gate == Gate::Role {
             return None;
         }
         let has_paid = self.entry.payments.iter().any(|it| it.step <= self.call.index && it.asset == Asset::Ether);
@@ -211,7 +212,7 @@ impl<'a, 'm> Window<'a, 'm> {
         if let Some(modifier) = broken_lock {
             hit = hit.related(cx.model[modifier].header.name, "this does not stop a second entry");
         }
-        let lock = cx.lock_use(entry).or_else(|| cx.locks().first().copied());
+        let lock = cx.lock_use(entry).or_else(|| cx.any_lock());
         let reentries = reentries.iter().map(|other| other.function.id).collect();
         hit.facts(Facts::Reentrancy { late_writes, reentries, lock, broken_lock })
     }
