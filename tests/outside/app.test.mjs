@@ -167,8 +167,9 @@ test("traces posted as OTLP open an incident that is repaired the same way", asy
   const service =
     '[services.support]\nrepository = "team/app"\naliases = ["support-router"]\nreplay = "python3 router.py"\n';
   const salve = await server(t, scratch(t, { "salve.toml": hub.settings + helper.settings + service }), hub.env);
-  const spans = example("agent-regression")
-    ["traces.jsonl"].trim()
+  const traces = example("agent-regression")["traces.jsonl"];
+  const spans = traces
+    .trim()
     .split("\n")
     .map(JSON.parse)
     .map((record, index) => {
