@@ -121,6 +121,8 @@ impl Rpc {
             // A redirect or a proxy would carry a request for a loopback node to some other host.
             let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
             let builder = if self.is_loopback() { builder.no_proxy() } else { builder };
+            // Loading the system's certificates takes longer than many requests.
+            let builder = if self.0.url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
             RpcClient::new_http_with_client(builder.build().map_err(TransportErrorKind::custom)?, self.0.url.clone())
         };
         Ok(slot.insert(client).clone())
