@@ -19,12 +19,14 @@ sol! {
     function upgrade(address proxy, address implementation);
     function upgradeAndCall(address proxy, address implementation, bytes data);
     function implementation();
+    function proxiableUUID();
     function frozenImplementation();
     error InvalidInitialization();
 
     function owner();
     event RoleGranted(bytes32 indexed role, address indexed account, address indexed sender);
     function hasRole(bytes32 role, address account);
+    function renounceRole(bytes32 role, address account);
     function getRoleMember(bytes32 role, uint256 index);
     error AccessControlUnauthorizedAccount(address account, bytes32 role);
 
@@ -117,6 +119,14 @@ pub(crate) fn missing_role(output: &[u8]) -> Option<B256> {
     match AccessControlUnauthorizedAccount::abi_decode(output) {
         Ok(error) => Some(error.role),
         Err(_) => Revert::abi_decode(output).ok()?.reason.split_once(" is missing role ")?.1.parse().ok(),
+    }
+}
+
+/// Whether two reverts give the same reason, or the same custom error with any arguments.
+pub(crate) fn is_same_error(first: &[u8], second: &[u8]) -> bool {
+    match first.first_chunk() {
+        Some(selector) if *selector != Revert::SELECTOR => second.starts_with(selector),
+        selector => selector.is_some() && first == second,
     }
 }
 

@@ -26,6 +26,9 @@ impl Network {
         let metadata = if is_development { optional(rpc, "hardhat_metadata", json!([])).await? } else { Value::Null };
         let fork = &metadata["forkedNetwork"];
         let is_unforked = metadata.is_object() && fork.is_null();
+        if is_development && !is_unforked {
+            rpc.take_turns();
+        }
         let origin = if is_unforked {
             optional(rpc, "eth_getBlockByNumber", json!(["0x0", false])).await?["hash"].clone()
         } else {

@@ -20,6 +20,7 @@ const TOLERATED_WAIT: u64 = 31 * DAY;
 /// A rise below this is no harm, whatever the ratio.
 const MIN_GAS_RISE: u64 = 50_000;
 const HOLDERS_TRIED: usize = 5;
+const MAX_HOLDERS_TRIED: usize = 100;
 
 /// A way in which the new code treats an honest account worse.
 #[derive(Clone, Debug)]
@@ -110,27 +111,26 @@ impl Versions<'_> {
             book.give(&mut old, book.contract, shortfall);
             book.give(&mut new, book.contract, shortfall);
         }
-        let holders = holders.iter().copied().take(4 * HOLDERS_TRIED);
-        let (plain, contracts): (Vec<Address>, Vec<Address>) = holders.partition(|holder| new.code(*holder).is_empty());
+        let holders = || holders.iter().copied().take(MAX_HOLDERS_TRIED);
+        let is_contract = |holder: &Address| !self.new.code(*holder).is_empty();
 
-        let mut found = Vec::new();
-        let tried = plain.iter().filter_map(|holder| self.compare_exit(&old, &new, book, *holder, false));
-        let outcomes: Vec<Option<Breakage>> = tried.take(HOLDERS_TRIED).collect();
-        // One holder may be in a state that the new code is right to refuse, such as the one that the bug abused.
-        let is_general = outcomes.iter().all(|outcome| outcome.as_ref().is_some_and(|it| it.harm.is_some()));
-        let first = outcomes.into_iter().flatten().next();
-        found.extend(first.map(|breakage| Breakage { harm: breakage.harm.filter(|_| is_general), ..breakage }));
+        let plain = holders().filter(|holder| !is_contract(holder));
+        let mut outcomes = plain.filter_map(|holder| self.compare_exit(&old, &new, book, holder, false));
+        let largest: Vec<Option<Breakage>> = outcomes.by_ref().take(HOLDERS_TRIED).collect();
+        // Some holders may be in a state that the new code is right to refuse, such as the one that the bug abused.
+        // An attacker can be the largest few, so it is harm only if no holder at all is spared.
+        let is_general =
+            largest.iter().cloned().chain(outcomes).all(|outcome| outcome.is_some_and(|it| it.harm.is_some()));
+        let first = largest.into_iter().flatten().next();
+        let mut found = Vec::from_iter(first.map(|it| Breakage { harm: it.harm.filter(|_| is_general), ..it }));
 
         let Some(old_entry) = enter(&mut old, book, PROBE, book.amount) else { return found };
         if let Some(new_entry) = enter(&mut new, book, PROBE, book.amount) {
             let dearer = self.dearer("a deposit", old_entry.gas_used, new_entry.gas_used);
             found.extend(dearer.map(|text| Breakage { harm: Some(HarmKind::Deposit), text }));
         } else {
-            let text = format!("an honest deposit {} works on the previous code and fails on the new", book.name());
-            found.push(Breakage {
-                harm: Some(HarmKind::Deposit),
-                text: text.replace("deposit ether", "deposit of ether"),
-            });
+            let text = "an honest deposit works on the previous code and fails on the new".into();
+            found.push(Breakage { harm: Some(HarmKind::Deposit), text });
             old_entry.changes.iter().for_each(|change| new.set_storage(change.address, change.slot, change.after));
             new.set_balance(book.contract, old.balance(book.contract));
             if book.claim_on(&mut new, PROBE).is_some_and(|claim| claim.is_zero()) {
@@ -139,7 +139,7 @@ impl Versions<'_> {
         }
         let as_wallet = || {
             let breakage = self.compare_exit(&old, &new, book, PROBE, true)??;
-            Some(Breakage { harm: breakage.harm.filter(|_| !contracts.is_empty()), ..breakage })
+            Some(Breakage { harm: breakage.harm.filter(|_| holders().any(|holder| is_contract(&holder))), ..breakage })
         };
         found.extend(self.compare_exit(&old, &new, book, PROBE, false).flatten().or_else(as_wallet));
         found

@@ -20,6 +20,8 @@ use crate::{
 
 /// Deposits to try, in thousandths of a unit.
 const AMOUNTS: [u64; 4] = [1000, 10, 32_000, 10_000_000];
+/// A longer answer is a list of users, and not one record.
+const RECORD_BYTES: usize = 16 * 32;
 const MAX_TOKENS_FROM_LOGS: usize = 8;
 
 pub(crate) struct Study {
@@ -32,8 +34,10 @@ pub(crate) struct Study {
 
 pub(crate) struct Learnt {
     pub(crate) books: Vec<Book>,
-    /// The accounts that the contract names, or pays of its own accord: its treasury, its strategy.
-    pub(crate) payees: BTreeSet<Address>,
+    /// The accounts that the contract's views name: its treasury, its keeper.
+    pub(crate) named: BTreeSet<Address>,
+    /// Those that it pays of its own accord: its strategy.
+    pub(crate) paid: BTreeSet<Address>,
 }
 
 pub(crate) fn learn(evm: &mut Evm, study: &Study) -> Learnt {
@@ -71,7 +75,7 @@ pub(crate) fn learn(evm: &mut Evm, study: &Study) -> Learnt {
         book.claim.take_if(|claim| !is_kept(claim));
         book.total.take_if(|total| !is_kept(total));
     }
-    Learnt { books, payees: payees.into_iter().map(|(_, account)| account).chain(paid).collect() }
+    Learnt { books, named: payees.into_iter().map(|(_, account)| account).collect(), paid }
 }
 
 fn selector_of(signature: &str) -> Selector {
@@ -142,7 +146,7 @@ fn study_asset(evm: &Evm, study: &Study, mut book: Book, is_named: bool) -> Book
         let mut found: Vec<Book> = rising_views(&mut ready, &trial, &moves, &views)
             .into_iter()
             .map(|book| with_exits(evm, book, &moves))
-            .filter(|book| configured.is_some() || !book.exits.is_empty())
+            .filter(|book| configured.is_some() || (!book.exits.is_empty() && !is_capped_by_funds(evm, book)))
             .collect();
         // A view that a gift moves is derived from the assets, and so could never show that they fall short.
         found.sort_by_cached_key(|book| book.claim.as_ref().is_some_and(|claim| follows_gifts(evm, book, claim)));
@@ -202,6 +206,16 @@ fn with_exits(evm: &Evm, mut book: Book, moves: &[Template]) -> Book {
     book
 }
 
+/// A view of what can be withdrawn just now promises the same funds to everyone, and falls whenever a whale leaves.
+fn is_capped_by_funds(evm: &Evm, book: &Book) -> bool {
+    let (mut evm, funds) = (evm.clone(), book.amount / U256::from(2));
+    for account in [PROBE, STRANGER] {
+        honest::enter(&mut evm, book, account, book.amount);
+    }
+    book.set_held(&mut evm, book.contract, funds);
+    [PROBE, STRANGER].iter().all(|account| book.claim_on(&mut evm, *account) == Some(funds))
+}
+
 fn follows_gifts(evm: &Evm, book: &Book, view: &Template) -> bool {
     let (mut evm, call) = (evm.clone(), view.call(book, PROBE, U256::ZERO));
     honest::enter(&mut evm, book, PROBE, book.amount);
@@ -232,7 +246,7 @@ fn total_view(evm: &Evm, study: &Study, book: &Book) -> Option<Template> {
     })
 }
 
-/// Whom the contract pays when a stranger, who names nobody, pokes it.
+/// Whom the contract pays when a stranger, who names nobody, pokes it, and whom its first pool's record names.
 fn fixed_payees(evm: &mut Evm, study: &Study, book: &Book) -> Vec<Address> {
     let mut payees = Vec::new();
     for wait in [0, LONG_WAIT] {
@@ -240,7 +254,11 @@ fn fixed_payees(evm: &mut Evm, study: &Study, book: &Book) -> Vec<Address> {
         for selector in &study.selectors {
             let [zeros, _, ones] = sample_calls(study.contract, *selector, STRANGER);
             for call in [zeros, ones] {
-                payees.extend(payments(book, &evm.try_call(STRANGER, &call)).into_iter().map(|(payee, _)| payee));
+                let trace = evm.try_call(STRANGER, &call);
+                payees.extend(payments(book, &trace).into_iter().map(|(payee, _)| payee));
+                if trace.succeeded() && trace.output.len() <= RECORD_BYTES {
+                    payees.extend(trace.output.chunks_exact(32).filter_map(abi::address_in));
+                }
             }
         }
     }

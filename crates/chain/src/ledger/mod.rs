@@ -120,9 +120,13 @@ impl Book {
         if self.asset == Asset::Supply { STRANGER } else { account }
     }
 
-    /// Adds to what an account holds on a fork. A token's balance slot is the one that `balanceOf` reads.
     fn give(&self, evm: &mut Evm, account: Address, amount: U256) -> bool {
         let wanted = self.held_by(evm, account).saturating_add(amount);
+        self.set_held(evm, account, wanted)
+    }
+
+    /// Sets what an account holds on a fork. A token's balance slot is the one that `balanceOf` reads.
+    fn set_held(&self, evm: &mut Evm, account: Address, wanted: U256) -> bool {
         if self.asset == Asset::Ether {
             evm.set_balance(account, wanted);
             return true;

@@ -32,7 +32,7 @@ pub(super) struct Damage {
     /// How much further claims are above assets, through outsiders' transactions.
     pub(super) gap: f64,
     pub(super) seized: f64,
-    /// Claims that operators took.
+    /// Claims that operators took, or that went to a payee.
     pub(super) removed: f64,
 }
 
@@ -131,8 +131,12 @@ impl Inquiry {
         }
         let seized =
             falls.filter(|(holder, fall)| upgrades || Effect::needs_no_consent(book, before, trace, *holder, *fall));
-        let paid_on = effect.paid_to(book, |payee| self.baseline.payees.contains(payee));
-        let gap = if effect.gap > 0.0 { (effect.gap - paid_on).max(0.0) } else { effect.gap };
-        Damage { gap, seized: seized.map(|(_, fall)| book.units(fall)).sum(), removed: 0.0 }
+        let seized: f64 = seized.map(|(_, fall)| book.units(fall)).sum();
+        let is_payee = |account: &Address| self.baseline.payees.contains(account);
+        let gap = if effect.gap > 0.0 { (effect.gap - effect.paid_to(book, is_payee)).max(0.0) } else { effect.gap };
+        // A fee that anyone may set off goes to the treasury, and not to them.
+        let credited = effect.claims.iter().filter(|(holder, ..)| is_payee(holder) && !upgrades);
+        let fees = seized.min(credited.map(|(_, was, is)| book.change(*was, *is).max(0.0)).sum());
+        Damage { gap, seized: seized - fees, removed: fees }
     }
 }

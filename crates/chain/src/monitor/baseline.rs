@@ -86,12 +86,12 @@ impl Chain {
         let simulated = proxy.clone();
         let studied = self.simulate(block, move |evm| {
             simulated.swap_code(evm, &simulated.code);
-            let Learnt { books, payees } = learn(evm, &study);
+            let Learnt { books, named, paid } = learn(evm, &study);
             // A contract that it names may pass on anyone's calls, as a router does; a plain account cannot.
             let mut operators: BTreeSet<Address> =
-                payees.iter().copied().filter(|payee| evm.code(*payee).is_empty()).collect();
+                named.iter().copied().filter(|account| evm.code(*account).is_empty()).collect();
             operators.extend(evm.ask_address(address, &abi::ownerCall {}));
-            (books, payees, operators)
+            (books, &named | &paid, operators)
         });
         let (books, mut payees, mut operators) = studied.await?;
         let granted = own_logs.iter().filter(|log| log.topics.first() == Some(&abi::RoleGranted::SIGNATURE_HASH));

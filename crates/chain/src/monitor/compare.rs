@@ -63,7 +63,8 @@ impl Chain {
     pub(super) async fn compare_honest_calls(&self, watch: &mut Watch, head: u64) -> Result<()> {
         let mut breakages = self.breakages(watch, head, head).await?;
         breakages.sort_by_key(|breakage| std::cmp::Reverse(breakage.harm));
-        let memory = &watch.memory;
+        let memory = &mut watch.memory;
+        memory.operator_has_called &= breakages.iter().any(|breakage| breakage.harm.is_some());
         for breakage in &mut breakages {
             breakage.harm.take_if(|kind| {
                 // An outsider can fill a deposit cap, and an operator can switch on a pause that the previous code

@@ -210,7 +210,7 @@ impl Chain {
                 );
                 watch.alert(block, AlertKind::Notice, message);
             } else if damage.removed > threshold {
-                let message = format!("an operator removed claims to {} {name} in block {block}", damage.removed);
+                let message = format!("claims to {} {name} went to an operator in block {block}", damage.removed);
                 watch.alert(block, AlertKind::Notice, message);
             } else if movement.has_unasked_fall && !found.is_faithful {
                 watch.alert(

@@ -113,7 +113,8 @@ impl Chain {
             levels: watch.levels().to_vec(),
             signals: Vec::new(),
         };
-        if is_quiet {
+        // An empty block changes nothing, and Hardhat has no state for those that it mines in bulk.
+        if is_quiet || (block.transactions.is_empty() && number < head && watch.memory.read_at + 1 == number) {
             watch.memory.read_at = number;
         } else {
             let measured = match self.ending(watch, number).await {
@@ -146,6 +147,9 @@ impl Chain {
     /// How the watch ends, if the proxy runs other code at `block`.
     pub(super) async fn ending(&self, watch: &Watch, block: u64) -> Result<Option<WatchEnd>> {
         let found = self.implementation_at(watch.before.address, &watch.before.kind, block).await?;
+        if found.is_zero() && self.rpc.code(watch.before.address, block).await?.is_empty() {
+            return Err(ChainError::MissingBlock(block));
+        }
         Ok(if found == watch.implementation {
             None
         } else if self.frozen_from(found, block).await?.is_some() {

@@ -59,6 +59,7 @@ pub(crate) struct Memory {
     pub(crate) read_at: u64,
     /// The holders from before the upgrade that have not taken part in a transaction since.
     pub(crate) passive: BTreeSet<Address>,
+    /// Since honest calls last worked.
     pub(crate) operator_has_called: bool,
     /// The block at which honest calls were last compared; `None` when they are due.
     pub(crate) compared_at: Option<u64>,

@@ -12,7 +12,7 @@ use crate::{
     Chain, ChainError, Result, abi,
     fork::Calls,
     ledger::{Effect, entering_calls},
-    rpc::Block,
+    rpc::{Block, Transaction},
 };
 
 impl Chain {
@@ -28,60 +28,61 @@ impl Chain {
         {
             recent.retain(|block| block.number > log.block_number);
         }
-        let Some(start) = recent.first().and_then(|block| block.number.checked_sub(1)) else {
-            report.notes.push("there are no recent transactions to replay".into());
-            return Ok(());
-        };
-        match self.simulate(start, move |evm| script.replay(evm, &recent)).await {
-            Ok(found) => {
-                report.checks.extend(found.checks);
-                report.notes.extend(found.notes);
-                report.unexplained = found.unexplained;
+        let (mut alike, mut skipped) = (0, 0);
+        for block in recent.into_iter().filter(|block| block.number > 0) {
+            let (script, count) = (script.clone(), block.transactions.len());
+            let outcomes = match self.simulate(block.number - 1, move |evm| script.replay(evm, &block)).await {
+                // The node has pruned that state.
+                Err(ChainError::Rejected { .. }) => vec![Replayed::Skipped; count],
+                outcomes => outcomes?,
+            };
+            for outcome in outcomes {
+                match outcome {
+                    Replayed::Alike => alike += 1,
+                    Replayed::Skipped => skipped += 1,
+                    Replayed::Explained(text) => report.notes.push(text),
+                    Replayed::Unexplained(text) => report.unexplained.push(text),
+                }
             }
-            Err(ChainError::Rejected { .. }) => {
-                report.notes.push("the node has no state to replay recent transactions on".into())
-            }
-            Err(error) => return Err(error),
         }
+        match alike {
+            0 => report.notes.push("no recent transaction confirms the patch".into()),
+            _ => report.checks.push(format!("{alike} recent transactions have the same outcome on both versions")),
+        }
+        report.notes.extend((skipped > 0).then(|| format!("{skipped} recent transactions could not be replayed")));
         Ok(())
     }
 }
 
+#[derive(Clone)]
+enum Replayed {
+    Alike,
+    Skipped,
+    Explained(String),
+    Unexplained(String),
+}
+
 impl Script {
     /// Each transaction starts from the state that the old code has built up to it, upgraded afresh.
-    fn replay(&self, old: &mut Evm, recent: &[Block]) -> Rehearsal {
-        let (mut report, mut alike, mut skipped) = (Rehearsal::default(), 0, 0);
-        for (block, transaction) in
-            recent.iter().flat_map(|block| block.transactions.iter().map(move |sent| (block, sent)))
-        {
-            old.enter(block);
-            old.commit();
+    fn replay(&self, old: &mut Evm, block: &Block) -> Vec<Replayed> {
+        old.enter(block);
+        let replay = |transaction: &Transaction| {
             let (mut before, upgraded) = (old.clone(), self.upgraded(old));
             let was = old.replay(transaction);
-            let (Ok((mut new, _)), true) = (upgraded, was.succeeded()) else {
-                skipped += 1;
-                continue;
-            };
+            let (Ok((mut new, _)), true) = (upgraded, was.succeeded()) else { return Replayed::Skipped };
             let is = new.replay(transaction);
-            let hash = transaction.hash;
             if is.succeeded() && outcome(&was) == outcome(&is) {
-                alike += 1;
-                continue;
+                return Replayed::Alike;
             }
             let how = if is.succeeded() { "it has another outcome".into() } else { abi::revert_text(&is.output) };
+            let name = format!("the recent transaction {}", transaction.hash);
             if self.explains(&mut before, old, &was) {
-                report.notes.push(format!(
-                    "the recent transaction {hash} used the bug or the patched function; on the new code {how}"
-                ));
+                Replayed::Explained(format!("{name} used the bug or the patched function; on the new code {how}"))
             } else {
-                report
-                    .unexplained
-                    .push(format!("the recent transaction {hash} worked on the live code; on the new code {how}"));
+                Replayed::Unexplained(format!("{name} worked on the live code; on the new code {how}"))
             }
-        }
-        report.checks.push(format!("{alike} recent transactions have the same outcome on both versions"));
-        report.notes.extend((skipped > 0).then(|| format!("{skipped} recent transactions could not be replayed")));
-        report
+        };
+        block.transactions.iter().map(replay).collect()
     }
 
     /// Whether the transaction did on the old code what the patch is there to stop.

@@ -1,11 +1,12 @@
 //! Freezing by the contract's own `pause()`, where salve's key may call it and it stops the harm.
 
+use alloy::sol_types::SolCall;
 use alloy_primitives::{Address, Bytes, Selector, U256};
-use salve_evm::Evm;
+use salve_evm::{Evm, Tx};
 
 use crate::{
     Call, Chain, Proxy, Result, abi, bytecode,
-    fork::{Calls, STRANGER, has_effects, sample_calls},
+    fork::{Calls, STRANGER, has_effects, sample_calls, transaction},
     journal::Mined,
     ledger::{Book, Effect, honest},
     rpc::{Block, Transaction},
@@ -56,7 +57,6 @@ impl Chain {
 }
 
 fn has_pause(proxy: &Proxy) -> bool {
-    use alloy::sol_types::SolCall;
     bytecode::selectors(&proxy.code).contains(&abi::pauseCall::SELECTOR.into())
 }
 
@@ -68,32 +68,39 @@ fn can_unpause(evm: &mut Evm, proxy: &Proxy, key: Address) -> bool {
     !can(STRANGER) && (can(key) || holder.is_some_and(can))
 }
 
-/// Whether the pause leaves a stranger no function to call: each is a view, is refused for the pause, is for a
-/// privileged account, or has been used up.
+/// Whether the pause leaves a stranger no function to call. Each must show itself to be a view, refused for the
+/// pause, kept for a privileged account, or used up; one that only rejects the sample arguments might take others.
 fn is_sealed(mut before: Evm, paused: &mut Evm, proxy: &Proxy, key: Address, views: &[Selector]) -> bool {
-    let privileged = [key, proxy.authority.as_ref().map_or(key, |authority| authority.holder)];
-    let mut refusals: Vec<Bytes> = Vec::new();
-    let mut unexplained: Vec<Bytes> = Vec::new();
-    paused.set_balance(STRANGER, U256::MAX >> 1);
-    for selector in bytecode::selectors(&proxy.code).into_iter().filter(|selector| !views.contains(selector)) {
+    let upgrade = abi::upgradeToAndCallCall { implementation: proxy.implementation, data: Bytes::new() };
+    let privileged = [Call::new(proxy.address, &abi::pauseCall {}), Call::new(proxy.address, &upgrade)];
+    let denials = privileged.map(|call| before.try_call(STRANGER, &call).output);
+    let harmless = [abi::proxiableUUIDCall::SELECTOR, abi::renounceRoleCall::SELECTOR].map(Selector::from);
+    let implementation = proxy.implementation_on(paused);
+    paused.cover(implementation);
+
+    let (mut refusals, mut doubtful): (Vec<Bytes>, Vec<Vec<Bytes>>) = Default::default();
+    for selector in
+        bytecode::selectors(&proxy.code).into_iter().filter(|it| !views.contains(it) && !harmless.contains(it))
+    {
+        let (mut is_accounted_for, mut reverts) = (false, Vec::new());
         for call in sample_calls(proxy.address, selector, key) {
-            let (was, is) = (before.try_call(STRANGER, &call), paused.try_call(STRANGER, &call));
-            let read_state = is.accesses.len() > 1;
-            if is.succeeded() {
-                if has_effects(&is) || is.output.is_empty() {
-                    return false;
-                }
-            } else if was.succeeded() || was.output != is.output {
-                refusals.push(is.output);
-            } else if read_state
-                && !abi::is_already_initialized(&is.output)
-                && privileged.iter().all(|account| paused.try_call(*account, &call).output == is.output)
-            {
-                unexplained.push(is.output);
+            let was = before.try_call(STRANGER, &call);
+            let is = paused.simulate(&Tx { comparisons: true, ..transaction(STRANGER, &call) });
+            if is.succeeded() && (has_effects(&is) || is.output.is_empty()) {
+                return false;
+            }
+            let word = U256::from_be_slice(selector.as_slice());
+            let is_function = is.comparisons.iter().any(|compared| compared.left == word && compared.right == word);
+            let is_denied = denials.iter().any(|denial| abi::is_same_error(denial, &is.output));
+            is_accounted_for |= !is_function || is.succeeded() || is_denied || abi::is_already_initialized(&is.output);
+            if !is.succeeded() && !is.output.is_empty() {
+                refusals.extend(was.succeeded().then(|| is.output.clone()));
+                reverts.push(is.output);
             }
         }
+        doubtful.extend((!is_accounted_for).then_some(reverts));
     }
-    !refusals.is_empty() && unexplained.iter().all(|refusal| refusals.contains(refusal))
+    !refusals.is_empty() && doubtful.iter().all(|reverts| reverts.iter().any(|revert| refusals.contains(revert)))
 }
 
 /// Whether, on the state before the harm, a pause stops both those transactions and any honest way out. The second

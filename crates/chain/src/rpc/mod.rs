@@ -5,7 +5,7 @@ mod methods;
 mod types;
 
 use std::{
-    sync::{Arc, atomic::AtomicU64},
+    sync::{Arc, OnceLock, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -15,6 +15,7 @@ use alloy::{
 };
 use alloy_primitives::B256;
 use backon::{ExponentialBuilder, Retryable};
+use futures::future::BoxFuture;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -48,6 +49,8 @@ struct Shared {
     new_head: Arc<Notify>,
     /// The widest log range that has not been refused.
     log_span: AtomicU64,
+    /// Set for a node that must get one request at a time.
+    turn: OnceLock<Mutex<()>>,
 }
 
 impl Rpc {
@@ -57,8 +60,8 @@ impl Rpc {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https" | "ws" | "wss"))
             .ok_or_else(|| ChainError::Settings(format!("{setting} must be an http, https, ws or wss URL")))?;
-        let (client, new_head) = Default::default();
-        Ok(Self(Arc::new(Shared { url, client, new_head, log_span: AtomicU64::new(u64::MAX) })))
+        let (client, new_head, turn) = Default::default();
+        Ok(Self(Arc::new(Shared { url, client, new_head, turn, log_span: AtomicU64::new(u64::MAX) })))
     }
 
     pub(crate) fn is_loopback(&self) -> bool {
@@ -68,6 +71,11 @@ impl Rpc {
             Some(Host::Ipv6(address)) => address.is_loopback(),
             None => false,
         }
+    }
+
+    /// A forked anvil deadlocks when it reads its parent's state for two requests at once.
+    pub(crate) fn take_turns(&self) {
+        self.0.turn.get_or_init(Mutex::default);
     }
 
     fn is_websocket(&self) -> bool {
@@ -90,12 +98,17 @@ impl Rpc {
     }
 
     /// Every method that salve uses is safe to repeat: a signed transaction can only be mined once.
-    async fn request_value(&self, method: &str, params: Value) -> Result<Value> {
+    /// Boxed, since every step's future would otherwise hold many copies of this one.
+    fn request_value<'a>(&'a self, method: &'a str, params: Value) -> BoxFuture<'a, Result<Value>> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(3);
-        (|| self.attempt(method, &params)).retry(backoff).when(ChainError::is_transient).await
+        Box::pin(async move { (|| self.attempt(method, &params)).retry(backoff).when(ChainError::is_transient).await })
     }
 
     async fn attempt(&self, method: &str, params: &Value) -> Result<Value> {
+        let _turn = match self.0.turn.get() {
+            Some(turn) => Some(turn.lock().await),
+            None => None,
+        };
         let exchange = async { self.client().await?.request(method.to_owned(), params.clone()).await };
         let error = match timeout(REQUEST_DEADLINE, exchange).await {
             Ok(Ok(answer)) => return Ok(answer),

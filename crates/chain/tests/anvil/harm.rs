@@ -179,3 +179,66 @@ async fn tokens_leaving_are_harm_and_a_whale_unstaking_is_not() {
     let level = watcher.saved().samples.last().unwrap().levels[1];
     assert_eq!((level.assets, level.claims, level.lost), (60.0, Some(100.0), 40.0));
 }
+
+/// Behind the proxy of `salve dev`, which needs no upgrade function.
+async fn transparent(stage: &mut Stage, name: &str, initialize: alloy_primitives::Bytes) {
+    let creation = code::artifact(name).creation.bytes.clone();
+    stage.proxy = stage.chain().await.deploy_behind_proxy(creation, initialize).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_erc_4626_vault_bears_gifts_and_exits_and_is_frozen_on_a_theft() {
+    let mut stage = Stage::on(Node::start(&[]));
+    let token = stage.node.deploy(code::artifact("Token").creation.bytes.clone()).await;
+    transparent(&mut stage, "Shares", call("initialize(address)", &[&token])).await;
+    let node = &stage.node;
+    for (holder, amount) in [(SAVER, 100_000_000u64), (WHALE, 900_000_000)] {
+        assert!(node.send(holder, token, call("mint(address,uint256)", &[&holder, &amount])).await);
+        assert!(node.send(holder, token, call("approve(address,uint256)", &[&stage.proxy, &amount])).await);
+        assert!(stage.send(holder, call("deposit(uint256,address)", &[&amount, &holder])).await);
+    }
+    let gift = call("mint(address,uint256)", &[&stage.proxy, &500_000_000]);
+    assert!(node.send(OUTSIDER, token, gift.clone()).await);
+    let mut watcher = stage.watch(false).await;
+    assert!(node.send(OUTSIDER, token, gift).await);
+    assert!(stage.send(WHALE, call("approve(address,uint256)", &[&OUTSIDER, &900_000_000])).await);
+    assert!(stage.send(OUTSIDER, call("redeem(uint256,address,address)", &[&900_000_000, &OUTSIDER, &WHALE])).await);
+    watcher.catch_up(node).await;
+    assert_eq!(watcher.saved().harm, None);
+
+    assert!(stage.send(OUTSIDER, skim(U256::from(50_000_000))).await);
+    expect(&mut watcher, WatchEnd::Frozen, HarmKind::Seizure).await;
+}
+
+#[tokio::test]
+async fn a_token_whose_transfers_stop_working_is_rolled_back() {
+    let mut stage = Stage::on(Node::start(&[]));
+    transparent(&mut stage, "Coin", Default::default()).await;
+    stage.deposit(SAVER, 0).await;
+    stage.upgrade_by_hand("StuckCoin").await;
+    expect(&mut stage.watch(true).await, WatchEnd::RolledBack, HarmKind::Withdrawal).await;
+}
+
+#[tokio::test]
+async fn a_view_that_is_capped_by_the_funds_at_hand_is_no_claim_unless_it_is_configured() {
+    let mut stage = Stage::on(Node::start(&[]));
+    transparent(&mut stage, "Illiquid", Default::default()).await;
+    stage.deposit(SAVER, 10).await;
+    let watch = stage.watch(false).await.kill().await;
+    assert!(!watch.baseline.books[0].has_claims() && watch.alerts[0].message.contains("found no claims"));
+    let claim = salve_chain::ClaimSetting { view: "available(address)".into(), token: None };
+    stage.config.contracts.entry(stage.proxy).or_default().claims.push(claim);
+    assert_eq!(stage.watch(false).await.kill().await.baseline.levels[0].claims, Some(10.0));
+}
+
+#[tokio::test]
+async fn an_ordered_freeze_uses_pause_only_if_it_leaves_no_function_open() {
+    for (name, is_paused) in [("Sealed", true), ("Unsealed", false)] {
+        let stage = Stage::vault(name).await;
+        let live = stage.implementation().await;
+        let frozen =
+            done(stage.chain().await.carry_out(&stage.order("order", Remedy::Freeze).await, &stage.events).await);
+        assert_eq!((frozen.paused, frozen.implementation == live), (is_paused, is_paused));
+        expect_frozen_and_unfreeze(&stage, live).await;
+    }
+}

@@ -108,7 +108,7 @@ async fn an_outsider_cannot_turn_the_new_codes_own_rules_into_harm() {
     watcher.catch_up(&stage.node).await;
     stage.deposit(WHALE, 389).await;
     watcher.catch_up(&stage.node).await;
-    assert!(stage.alerted("deposit of ether works on the previous code"));
+    assert!(stage.alerted("deposit works on the previous code"));
     assert!(stage.send(OWNER, call("halt()", &[])).await);
     stage.expect_no_action(watcher).await;
     assert!(stage.alerted("fails on the new"));

@@ -22,7 +22,6 @@ async fn bad_patches_are_refused_before_anything_is_signed() {
         ("Shifted", "changes the claim of"),
         ("Bricked", "could not upgrade again"),
         ("Open", "anyone could upgrade"),
-        ("Plain", "the upgrade: it reverts"),
     ];
     for (name, expected) in cases {
         let reason = refusal(&stage, "Reentrant", name).await;

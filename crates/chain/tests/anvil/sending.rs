@@ -240,7 +240,7 @@ async fn one_pipeline_has_a_proxy_at_a_time_and_two_processes_share_a_key() {
 }
 
 #[tokio::test]
-async fn a_reorg_that_drops_the_upgrade_has_the_same_transaction_sent_again() {
+async fn a_reorg_that_drops_the_upgrade_has_it_sent_again_with_the_same_nonce() {
     let (stage, _relay, plan) = behind_relay().await;
     let (chain, before) = (stage.chain().await, stage.node.head().await);
     let upgraded = done(chain.upgrade(&plan, &stage.events).await);
@@ -253,7 +253,7 @@ async fn a_reorg_that_drops_the_upgrade_has_the_same_transaction_sent_again() {
     assert_eq!(stage.follow(&chain, watch).end().await, WatchEnd::Dropped);
 
     let again = done(stage.chain().await.upgrade(&plan, &stage.events).await);
-    assert!(again.transaction == upgraded.transaction && again.block > upgraded.block);
+    assert!(again.transactions[2].nonce == 2 && again.block > upgraded.block);
     until("the record", async || {
         stage.node.rpc("eth_getTransactionCount", json!([OWNER, "latest"])).await == json!(U64::from(5))
     })

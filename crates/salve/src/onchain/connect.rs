@@ -6,7 +6,7 @@ use std::{
 };
 
 use alloy_primitives::Address;
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use salve_chain::{Chain, Config, Connection, Key};
 use salve_kb::KbSettings;
 use secrecy::SecretString;
@@ -84,11 +84,6 @@ impl Target {
     }
 }
 
-/// A mixed-case address must have the right checksum, since a typing error here could freeze another contract.
-pub(super) fn parse_address(text: &str) -> anyhow::Result<Address> {
-    let address: Address = text.parse().map_err(|_| anyhow!("an address is 0x and 40 hex digits"))?;
-    let digits = text.trim_start_matches("0x");
-    let is_mixed = digits != digits.to_lowercase() && digits != digits.to_uppercase();
-    ensure!(!is_mixed || address.to_string().ends_with(digits), "its checksum is wrong; copy the address again");
-    Ok(address)
+pub(super) fn parse_address(text: &str) -> Result<Address, salve_pipeline::PipelineError> {
+    salve_pipeline::parse_address("ADDRESS", text)
 }

@@ -47,11 +47,17 @@ pub(super) async fn run(args: Args, settings: &Settings) -> anyhow::Result<Exit>
     let (watch, end) = loop {
         let job = chain.current_job(&name)?;
         let mut watch = match chain.saved_watch(&job)? {
-            Some(watch) => watch,
+            Some(watch) => {
+                events.say(
+                    Stage::Monitor,
+                    Phase::Progress,
+                    "going on with a watch that was stopped; --restart begins anew",
+                );
+                watch
+            }
             None => begin(&chain, &job, &args, &mut judged, settings, &events).await?,
         };
         chain.save_watch(&watch)?;
-        let has_upgrade = watch.before.implementation != watch.implementation;
         if let Some(subject) = watch.unapproved() {
             for signature in &args.target.signatures {
                 if let Err(error) = chain.add_signature(subject, signature) {
@@ -70,8 +76,8 @@ pub(super) async fn run(args: Args, settings: &Settings) -> anyhow::Result<Exit>
         }
         let end = follow(&chain, &mut watch, &outbox, &events).await?;
         chain.end_job(&name)?;
-        // The upgrade that it was started ahead of has come, or a reorg has moved the one that it was following.
-        if end != WatchEnd::Dropped && (end != WatchEnd::Superseded || has_upgrade) {
+        // A newer upgrade, or one that a reorg has moved, gets a watch of its own.
+        if !matches!(end, WatchEnd::Dropped | WatchEnd::Superseded) {
             break (watch, end);
         }
     };
@@ -93,7 +99,7 @@ pub(super) async fn run(args: Args, settings: &Settings) -> anyhow::Result<Exit>
     Ok(if end == WatchEnd::Clean { Exit::Fine } else { Exit::Attention })
 }
 
-/// `judged` holds the code that was last found clean or not, so that an upgrade does not wait for a second scan.
+/// `judged` holds the code that the source matched and whether it is clean, so that an upgrade does not wait for a second scan.
 async fn begin(
     chain: &Chain,
     job: &str,
@@ -104,14 +110,18 @@ async fn begin(
 ) -> anyhow::Result<Watch> {
     let mut watched = chain.find_watched(args.target.address).await?;
     let before = &watched.before;
-    watched.previous_is_clean = match judged.take() {
-        Some((code, is_clean)) => is_clean && code == before.code,
-        None => match args.source.matched(chain, before, settings).await? {
-            Some(matched) => block_in_place(|| is_source_clean(matched, events)),
-            None => false,
-        },
-    };
-    *judged = Some((before.code.clone(), watched.previous_is_clean));
+    if judged.is_none() {
+        // The source may be that of the code which runs now, given ahead of the next upgrade.
+        let now = chain.inspect(before.address).await?;
+        let (proxy, matched) = match args.source.matched(chain, before, settings).await {
+            Err(error) if now.code != before.code => {
+                (&now, args.source.matched(chain, &now, settings).await.or(Err(error))?)
+            }
+            matched => (before, matched?),
+        };
+        *judged = Some((proxy.code.clone(), matched.is_some_and(|it| block_in_place(|| is_source_clean(it, events)))));
+    }
+    watched.previous_is_clean = judged.as_ref().is_some_and(|(code, is_clean)| *is_clean && *code == before.code);
 
     let subject = match watched.transaction {
         Some(hash) => format!("the upgrade {hash}, from {} to {}", before.implementation, watched.implementation),
