@@ -106,14 +106,20 @@ fn a_pause_holds_the_upgrade_and_never_the_watch() {
 }
 
 #[test]
-fn harm_during_the_watch_freezes_a_contract_whose_old_code_is_vulnerable() {
-    let scratch = Scratch::new();
-    let (server, node) = Server::dev(&scratch);
+fn funds_that_leave_through_a_second_bug_freeze_the_contract() {
+    let sweep = "function sweep() external { payable(msg.sender).transfer(address(this).balance); }\n    function _auth";
+    let [vault, patch] = [VAULT, &fixed_vault()].map(|source| source.replace("function _auth", sweep));
+    let scratch = Scratch::with(&[("Vault.sol", &vault)]);
+    let mut server = Server::start_dev(&Server::dev_command(&scratch, &["--deploy", "Vault.sol"]));
+    let node = Node::at(server.process.word_after("\nchain "));
     assert!(node.deposit());
-    let id = server.heal(&patch_request());
+    let mut request: Value = serde_json::from_str(&scratch.read("data/heal-request.json")).unwrap();
+    request["patched_sources"] = json!({"Vault.sol": patch});
+    let id = server.heal(&request);
     server.reach(&id, "monitoring");
 
-    node.rpc("anvil_setBalance", json!([PROXY, "0x0"]));
+    let (outsider, call) = (node.rpc("eth_accounts", json!([]))[8].take(), alloy_primitives::keccak256("sweep()"));
+    node.rpc("eth_sendTransactionSync", json!([{"from": outsider, "to": PROXY, "data": call.to_string()[..10]}]));
     let pipeline = server.reach(&id, "frozen");
 
     assert_eq!(pipeline["recoveries"][0]["kind"], "freeze");

@@ -9,10 +9,7 @@ use axum::{
     },
 };
 use futures::{Stream, StreamExt};
-use salve_pipeline::{
-    RecordedEvent,
-    store::{Follower, StoreError},
-};
+use salve_pipeline::store::{Follower, StoreError};
 
 use crate::{
     App,
@@ -29,7 +26,7 @@ use crate::{
         ("Last-Event-ID" = Option<u32>, Header, nullable = false, description = "The last event that the client has"),
     ),
     responses(
-        (status = OK, description = "Each `data:` line is one event", body = RecordedEvent,
+        (status = OK, description = "Each `data:` line is the JSON of a `RecordedEvent`", body = Object,
             content_type = "text/event-stream"),
         (status = NO_CONTENT, description = "The pipeline has ended, and the client has all of its events"),
     )
