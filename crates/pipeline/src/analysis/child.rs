@@ -9,6 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use salve_core::Events;
 use salve_exec::tools;
+use salve_llm::Models;
 use serde_json::Value;
 
 use super::{Said, Told, work};
@@ -41,7 +42,11 @@ pub fn serve_parent(yielding: bool) -> io::Result<()> {
     // If the parent is gone, writing the result ends the loop.
     let events = Events::new(|event| drop(say(&Said::Event(event))));
 
-    for (task, _) in tasks {
+    for (mut task, models) in tasks {
+        let parent = Arc::clone(&parent);
+        task.options.models = models.map(|names| {
+            Models::relayed(names, move |role, prompt| parent.ask(&Said::Ask { role, prompt: prompt.clone() }))
+        });
         let result = work::run(*task, &events).map(Box::new).map_err(|error| error.to_string());
         say(&Said::Done(result))?;
     }

@@ -13,6 +13,7 @@ pub use pool::{Analysts, Limits, Trust};
 use salve_chain::source::Release;
 use salve_core::{Event, HealReport};
 use salve_heal::HealOptions;
+use salve_llm::{Prompt, Role};
 use salve_solidity::project::Project;
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -84,5 +85,6 @@ enum Told {
 enum Said {
     Event(Event),
     Install { packages: Vec<String>, version: String },
+    Ask { role: Role, prompt: Prompt },
     Done(Result<Box<Analysis>, String>),
 }

@@ -152,6 +152,10 @@ impl Analysts {
                     continue;
                 }
                 Said::Install { packages, version } => task::spawn_blocking(move || install(&packages, &version)),
+                Said::Ask { role, prompt } => {
+                    let models = self.models.clone().ok_or("no model is configured");
+                    task::spawn_blocking(move || models?.ask(role, &prompt).map_err(|error| error.to_string()))
+                }
             };
             child.tell(&Told::Answer(answer.await?)).await?;
         }
