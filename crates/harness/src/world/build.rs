@@ -143,6 +143,10 @@ impl<'a> Builder<'a> {
             self.collected.push(address);
         }
         match kind {
+            // A rollup's uptime feed answers zero while all is well, and has done so for a long time.
+            MockKind::Feed if guess::is_uptime_feed(name) => {
+                self.tell(address, mocks::mockAgeCall { value: U256::from(self.world.evm.block.timestamp / 2) })?;
+            }
             MockKind::Feed => {
                 self.tell(address, mocks::mockPriceCall { price: I256::unchecked_from(mocks::RESTING_PRICE) })?
             }

@@ -132,6 +132,10 @@ fn kind_with(has: impl Fn(&str) -> bool) -> Option<MockKind> {
     }
 }
 
+pub(super) fn is_uptime_feed(name: &str) -> bool {
+    has(&words(name), "sequencer uptime")
+}
+
 /// What a mock should say to a yes-or-no question, so that honest use goes on.
 pub(super) fn yes_or_no(function: &str) -> bool {
     !has(

@@ -13,6 +13,8 @@ mod moves;
 mod setup;
 mod shape;
 mod subject;
+#[cfg(test)]
+mod tests;
 mod upgrade;
 mod wiring;
 

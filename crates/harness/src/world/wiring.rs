@@ -68,14 +68,15 @@ impl<'a> Builder<'a> {
         if entry.kind != FunctionKind::Function
             || entry.is_read_only()
             || !model[first].ty.is_account()
-            || !rest.iter().all(|&id| model[id].ty == Type::Bool || model[id].ty.is_account())
+            || rest.iter().any(|&id| model[id].ty.is_reference())
             || entry.name.starts_with("upgradeTo")
         {
             return false;
         }
-        let uses = self.flow.uses(Source::Variable(first));
-        guess::mock_kind(model, &model[first].name, &uses).is_some()
+        let is_mock = |&id: &VariableId| model[id].ty.is_account() && guess::mock_kind(model, &model[id].name, &self.flow.uses(Source::Variable(id))).is_some();
+        entry.parameters.iter().any(is_mock)
             || guess::yes_or_no(&entry.name)
+                && !rest.iter().any(|&id| model[id].ty.is_integer())
                 && written(model, self.contract, entry).into_iter().any(|id| {
                     let uses = self.flow.uses(Source::Variable(id));
                     uses.guards || uses.signs
@@ -93,7 +94,8 @@ impl<'a> Builder<'a> {
         // Filling an empty place displaces nobody.
         let fills = |trace: &Trace| {
             let mut changes = trace.changes.iter().filter(|change| change.address == target).peekable();
-            changes.peek().is_some() && changes.all(|change| change.before.is_zero())
+            let moves_assets = trace.transfers().next().is_some() || trace.changes.iter().any(|change| change.address != target);
+            changes.peek().is_some() && changes.all(|change| change.before.is_zero()) && !moves_assets
         };
         if is_open || self.as_administrator(&data, fills)?.is_none() {
             self.restore(checkpoint);

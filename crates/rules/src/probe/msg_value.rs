@@ -16,7 +16,8 @@ use super::{
     target::{Entries, Target, at_once, function_name, trial},
 };
 
-const MAX_ITEMS: usize = 32;
+/// More than fit in a call's gas.
+const MAX_ITEMS: usize = 1000;
 
 pub(super) struct MsgValueLoop {
     entries: Entries,
@@ -57,9 +58,13 @@ fn holdings(world: &World, evm: &mut Evm, calls: &[&Call]) -> Option<Vec<U256>> 
 
 /// The items, each with the least ether that buys what it gets here. `None` if one cannot be bought alone.
 fn priced(world: &World, evm: &mut Evm, call: &Call) -> Option<Vec<Call>> {
-    let (mark, mut bought) = (evm.mark(), Vec::new());
+    let (mark, mut bought) = (evm.mark(), Vec::<Call>::new());
     evm.cover(world.implementation_in(evm));
     let all = items(world, call)?.into_iter().try_for_each(|item| {
+        // Past the first few, like items have a like price.
+        if let Some(like) = bought.last().filter(|last| last.data == item.data && bought.len() > 3).cloned() {
+            return like.run(evm).succeeded().then(|| bought.push(like));
+        }
         let compared = evm.simulate(&Tx { comparisons: true, ..item.tx(evm) }).comparisons;
         let against = compared.iter().filter(|it| it.left == item.value || it.right == item.value);
         let mut prices: Vec<U256> =

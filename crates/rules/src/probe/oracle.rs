@@ -104,7 +104,7 @@ impl Hazard for StaleOracle {
             past.call.to == world.target
                 && world.actor(past.call.from).is_some_and(|actor| actor.kind == ActorKind::Privileged)
         });
-        let stale = answers(world, evm, &trace, &Pcs::default()).into_iter().find(|answer| {
+        let stale = answers(world, evm, &trace, &Pcs::default()).into_iter().filter(|answer| answer.is_positive).find(|answer| {
             // A limit that cannot be read may have been set to anything, but no test of age survives a time in the future.
             let from_the_future = Call::new(call.from, answer.feed, mockAgeCall { value: U256::MAX }.abi_encode());
             let never_looks = |evm: &mut Evm| trial(evm, &[&from_the_future, call], |_, _| ()).is_some();

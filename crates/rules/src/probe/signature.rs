@@ -114,6 +114,10 @@ impl Trigger for SignatureReplay {
 
     fn explains(&self, old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
         let Some(old) = old.filter(|old| self.entries.entered(old.world, old.call, old.trace)) else { return false };
+        // The mark moves from the signature's bytes to its digest.
+        if self.missing == Replay::Malleable && write.new == write.before && write.before.is_zero() && !write.keys.is_empty() {
+            return write.old == U256::ONE;
+        }
         let step = write.new.wrapping_sub(write.before);
         let is_flag = step.is_power_of_two() || write.new == U256::from(old.before.block.timestamp);
         let is_counter =

@@ -17,6 +17,8 @@ use super::{
     target::{Entries, Pcs, Target, account_name, function_name, outgoing, simulate, trial},
 };
 
+const STIPEND: u64 = 2300;
+
 pub(super) struct Unchecked {
     entries: Entries,
     site: Pcs,
@@ -72,6 +74,11 @@ impl Trigger for Unchecked {
                 (call.callback == Callback::Work)
                     .then(|| Allowed::act_as(call.clone().with_callback(Callback::Accept))),
             );
+        }
+        // `send` leaves a wallet too little gas to call back, and a checked `call` in its place does not.
+        let was_starved = self.at_site(world, old.trace).any(|frame| frame.wallet && frame.gas <= STIPEND);
+        if was_starved && matches!(call.callback, Callback::Reenter(_)) {
+            allowed.extend(Allowed::for_reentry(call));
         }
         // A safe wrapper also accepts a token that returns nothing, which the old code could not decode.
         let is_silent = |frame: &&Frame| frame.succeeded() && frame.output.is_empty() && !frame.input.is_empty();

@@ -1,0 +1,130 @@
+use std::collections::BTreeMap;
+
+use alloy_primitives::{Address, U256, keccak256};
+use salve_solidity::{compile::compile, model::Model, project::Project};
+
+use super::*;
+
+const PICKY: &str = r#"
+pragma solidity ^0.8.20;
+interface IToken { function decimals() external view returns (uint8); function transfer(address, uint256) external returns (bool); }
+interface IRegistry { function token() external view returns (IToken); function isOpen() external view returns (bool); }
+library Maths { function twice(uint256 x) public pure returns (uint256) { return 2 * x; } }
+contract Picky {
+    struct Terms { uint16 a; uint64 b; }
+    address public keeper;
+    uint256 public doubled;
+    mapping(address => bool) public isMinter;
+    constructor(address keeper_, address registry, Terms memory terms, address[] memory payees, uint256[] memory parts, uint256 x) {
+        require(IRegistry(registry).isOpen() && IRegistry(registry).token().decimals() == 18, "registry");
+        require(terms.a > 700 && terms.a < 900, "a");
+        require(terms.b > block.timestamp, "b");
+        require(payees.length == 3 && parts.length == 3 && payees[0] != payees[1], "payees");
+        require(x == 4242, "x");
+        keeper = keeper_;
+        doubled = Maths.twice(x);
+    }
+    function setMinter(address account, bool on) external { require(msg.sender == keeper); isMinter[account] = on; }
+    function mint() external { require(isMinter[msg.sender]); doubled++; }
+}
+contract Secretive {
+    address public owner;
+    uint256 public cap;
+    constructor(address owner_, string memory word) { require(keccak256(bytes(word)) == keccak256("open"), "wrong word"); owner = owner_; }
+    function setCap(uint256 next) external { require(msg.sender == owner); cap = next; }
+}
+contract Bare {
+    address public admin;
+    function initialize(address admin_) external { require(admin == address(0)); admin = admin_; }
+}
+"#;
+
+const UUPS: &str = r#"
+pragma solidity ^0.8.20;
+import "@openzeppelin/contracts-upgradeable/access/AccessControlUpgradeable.sol";
+import "@openzeppelin/contracts-upgradeable/proxy/utils/UUPSUpgradeable.sol";
+contract Roles is AccessControlUpgradeable, UUPSUpgradeable {
+    bytes32 public constant UPGRADER_ROLE = keccak256("UPGRADER_ROLE");
+    constructor() { _disableInitializers(); }
+    function start(address admin) external initializer { _grantRole(DEFAULT_ADMIN_ROLE, admin); }
+    function _authorizeUpgrade(address) internal override onlyRole(UPGRADER_ROLE) {}
+}
+"#;
+
+fn build(source: &str, name: &str, openzeppelin: Option<&str>, setup: serde_json::Value) -> Result<World, WorldError> {
+    let project = Project::from_sources(BTreeMap::from([("A.sol".to_owned(), source.to_owned())]), openzeppelin).unwrap();
+    let subject = Subject::new(compile(&project, "A.sol").unwrap(), "A.sol", name)?;
+    World::build(&Model::read(&project), subject, &serde_json::from_value(serde_json::json!({name: setup})).unwrap())
+}
+
+fn inferred(source: &str, name: &str) -> World {
+    build(source, name, None, serde_json::json!({})).unwrap()
+}
+
+fn account(world: &World, name: &str) -> Address {
+    world.actors.iter().find(|actor| actor.name == name).unwrap_or_else(|| panic!("no account is named {name}")).address
+}
+
+fn call(world: &World, from: &str, signature: &str) -> Trace {
+    Call::new(account(world, from), world.target, keccak256(signature)[..4].to_vec()).run(&mut world.evm.clone())
+}
+
+#[test]
+fn arguments_are_retried_until_the_constructor_accepts_them() {
+    let world = inferred(PICKY, "Picky");
+    assert_eq!(world.proxy, ProxyKind::None);
+    assert_eq!(call(&world, "alice", "doubled()").word(), Some(U256::from(8484)), "the library must be linked");
+    assert_eq!(call(&world, "alice", "keeper()").word(), Some(account(&world, "keeper").into_word().into()));
+}
+
+#[test]
+fn an_empty_role_gets_an_account_of_its_own() {
+    let world = inferred(PICKY, "Picky");
+    assert!(call(&world, "minter", "mint()").succeeded());
+    assert!(!call(&world, "keeper", "mint()").succeeded());
+}
+
+#[test]
+fn a_failure_names_its_reason_and_a_set_up_of_ones_own_gets_past_it() {
+    let error = build(PICKY, "Secretive", None, serde_json::json!({})).unwrap_err().to_string();
+    assert!(error.contains("wrong word") && error.contains("[setup.Secretive]"), "{error}");
+
+    let calls = [serde_json::json!({"function": "setCap", "from": "$boss", "arguments": ["2 ether"]})];
+    let world = build(PICKY, "Secretive", None, serde_json::json!({"constructor": ["$boss", "open"], "calls": calls})).unwrap();
+    assert_eq!(call(&world, "alice", "cap()").word(), Some(U256::from(2_000_000_000_000_000_000_u64)));
+}
+
+#[test]
+fn a_mistake_in_a_set_up_is_explained() {
+    for (setup, expected) in [
+        (serde_json::json!({"constructor": ["$boss"]}), "takes 2 arguments, not 1"),
+        (serde_json::json!({"constructor": ["boss", "open"]}), "`boss` is not a value of type address"),
+        (serde_json::json!({"constructor": ["$coin:x", "open"]}), "`coin` is not one of"),
+        (serde_json::json!({"constructor": ["$boss", "open"], "calls": [{"function": "nope"}]}), "`nope` is not a public function"),
+    ] {
+        let error = build(PICKY, "Secretive", None, setup).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn an_upgrade_keeps_the_state_and_a_fork_finds_the_roles() {
+    let world = inferred(PICKY, "Bare");
+    assert_eq!(world.proxy, ProxyKind::Transparent);
+    let upgraded = world.upgraded(world.subject.clone(), None).unwrap();
+    assert_ne!(upgraded.implementation, world.implementation);
+
+    let attached = World::attach(upgraded.evm, world.target, world.subject.clone());
+    assert_eq!(attached.implementation, upgraded.implementation);
+    assert_eq!(account(&attached, "admin"), account(&world, "admin"));
+}
+
+#[test]
+fn only_the_upgrader_can_upgrade_on_openzeppelin_4_and_5() {
+    for version in ["4.9.6", salve_exec::tools::OPENZEPPELIN_VERSION] {
+        let world = build(UUPS, "Roles", Some(version), serde_json::json!({})).unwrap();
+        assert_eq!(world.proxy, ProxyKind::Uups);
+        assert_eq!(world.authority(), Some(account(&world, "upgrader")), "on {version}");
+        assert!(!world.may_upgrade(&mut world.evm.clone(), account(&world, "admin"), mocks::MARKER));
+    }
+}
