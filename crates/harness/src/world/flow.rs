@@ -149,6 +149,9 @@ impl<'a> Flow<'a> {
 
     fn read_initializer(&mut self, variable: VariableId) {
         if let Some(value) = &self.model[variable].initializer {
+            if self.model[variable].ty == Type::FixedBytes(32) && self.model[variable].name.ends_with("ROLE") {
+                self.roles.insert(variable);
+            }
             self.copy(value, variable);
             value.walk(&mut |expr| self.read_expr(expr));
         }

@@ -42,8 +42,9 @@ impl<'a> Shape<'a> {
             let mut reached = model.reach(contract, constructor.id).into_iter();
             reached.any(|id| matches!(model[id].name.as_str(), "_disableInitializers" | "initializer"))
         });
-        let has_own_state =
-            !constructed.is_empty() || model.state_variables(contract).any(|variable| variable.initializer.is_some());
+        let is_declared = initializers.first().is_some_and(|entry| with_modifier(entry, "initializer"));
+        let has_own_state = !constructed.is_empty()
+            || !is_declared && model.state_variables(contract).any(|variable| variable.initializer.is_some());
         let declares = |name| subject.artifact().abi.function(name).is_some();
         let is_proxy_itself = model.entries(contract).iter().any(|entry| entry.kind == FunctionKind::Fallback);
         let upgrades = declares("upgradeToAndCall") || declares("upgradeTo");

@@ -52,7 +52,8 @@ contract Roles is AccessControlUpgradeable, UUPSUpgradeable {
 "#;
 
 fn build(source: &str, name: &str, openzeppelin: Option<&str>, setup: serde_json::Value) -> Result<World, WorldError> {
-    let project = Project::from_sources(BTreeMap::from([("A.sol".to_owned(), source.to_owned())]), openzeppelin).unwrap();
+    let project =
+        Project::from_sources(BTreeMap::from([("A.sol".to_owned(), source.to_owned())]), openzeppelin).unwrap();
     let subject = Subject::new(compile(&project, "A.sol").unwrap(), "A.sol", name)?;
     World::build(&Model::read(&project), subject, &serde_json::from_value(serde_json::json!({name: setup})).unwrap())
 }
@@ -90,7 +91,8 @@ fn a_failure_names_its_reason_and_a_set_up_of_ones_own_gets_past_it() {
     assert!(error.contains("wrong word") && error.contains("[setup.Secretive]"), "{error}");
 
     let calls = [serde_json::json!({"function": "setCap", "from": "$boss", "arguments": ["2 ether"]})];
-    let world = build(PICKY, "Secretive", None, serde_json::json!({"constructor": ["$boss", "open"], "calls": calls})).unwrap();
+    let world =
+        build(PICKY, "Secretive", None, serde_json::json!({"constructor": ["$boss", "open"], "calls": calls})).unwrap();
     assert_eq!(call(&world, "alice", "cap()").word(), Some(U256::from(2_000_000_000_000_000_000_u64)));
 }
 
@@ -100,7 +102,10 @@ fn a_mistake_in_a_set_up_is_explained() {
         (serde_json::json!({"constructor": ["$boss"]}), "takes 2 arguments, not 1"),
         (serde_json::json!({"constructor": ["boss", "open"]}), "`boss` is not a value of type address"),
         (serde_json::json!({"constructor": ["$coin:x", "open"]}), "`coin` is not one of"),
-        (serde_json::json!({"constructor": ["$boss", "open"], "calls": [{"function": "nope"}]}), "`nope` is not a public function"),
+        (
+            serde_json::json!({"constructor": ["$boss", "open"], "calls": [{"function": "nope"}]}),
+            "`nope` is not a public function",
+        ),
     ] {
         let error = build(PICKY, "Secretive", None, setup).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");

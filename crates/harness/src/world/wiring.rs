@@ -73,7 +73,10 @@ impl<'a> Builder<'a> {
         {
             return false;
         }
-        let is_mock = |&id: &VariableId| model[id].ty.is_account() && guess::mock_kind(model, &model[id].name, &self.flow.uses(Source::Variable(id))).is_some();
+        let is_mock = |&id: &VariableId| {
+            model[id].ty.is_account()
+                && guess::mock_kind(model, &model[id].name, &self.flow.uses(Source::Variable(id))).is_some()
+        };
         entry.parameters.iter().any(is_mock)
             || guess::yes_or_no(&entry.name)
                 && !rest.iter().any(|&id| model[id].ty.is_integer())
@@ -94,7 +97,8 @@ impl<'a> Builder<'a> {
         // Filling an empty place displaces nobody.
         let fills = |trace: &Trace| {
             let mut changes = trace.changes.iter().filter(|change| change.address == target).peekable();
-            let moves_assets = trace.transfers().next().is_some() || trace.changes.iter().any(|change| change.address != target);
+            let moves_assets =
+                trace.transfers().next().is_some() || trace.changes.iter().any(|change| change.address != target);
             changes.peek().is_some() && changes.all(|change| change.before.is_zero()) && !moves_assets
         };
         if is_open || self.as_administrator(&data, fills)?.is_none() {

@@ -188,6 +188,9 @@ fn closes(trial: &Trial, pair: &Pair, detection: &Detection) -> Result<Gate, Str
     }
     probe.doubt().into_iter().for_each(|doubt| checks.gap(format!("{title} is closed, but {doubt}")));
     probe.caveat().into_iter().for_each(|caveat| checks.note(caveat));
+    if pair.upgradeable && !old.is_upgradeable() {
+        checks.note("the witness on upgraded state, since the contract could not be set up behind a proxy");
+    }
     let places = if is_upgraded { "on a new deployment or after an upgrade" } else { "on a new deployment" };
     checks.held(format!(
         "the witness of {title} harms the old code, and neither it nor a fresh search harms the new, {places}"

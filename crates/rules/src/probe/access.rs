@@ -69,7 +69,14 @@ impl Hazard for Access {
         let upgrade = Some(upgrade).filter(|call| self.entries.include(hunt.world, call));
         let own = hunt.working(&self.entries.0, Some(attacker)).map(|(call, _)| call);
         let copied = hunt.working(&self.entries.0, None).map(|(call, _)| Call { from: attacker, ..call });
-        [upgrade, own, copied].into_iter().flatten().map(|call| vec![call]).collect()
+        // A patch may also let in a role that was not meant.
+        let anyone = hunt.pick(&hunt.world.actors).map(|actor| actor.address);
+        let other = copied.clone().or(upgrade.clone()).zip(anyone).filter(|_| hunt.suspect().is_none());
+        [upgrade, own, copied, other.map(|(call, from)| Call { from, ..call })]
+            .into_iter()
+            .flatten()
+            .map(|call| vec![call])
+            .collect()
     }
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {

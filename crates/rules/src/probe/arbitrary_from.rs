@@ -19,6 +19,8 @@ pub(super) struct ArbitraryFrom {
     entries: Entries,
     /// The function whose parameter is known, and that parameter's position.
     parameter: Option<(Selector, usize)>,
+    /// Any change to the account's record is a harm, and not only a loss.
+    guards_records: bool,
 }
 
 impl ArbitraryFrom {
@@ -27,6 +29,7 @@ impl ArbitraryFrom {
         let position = entry.parameters.iter().position(|&parameter| parameter == from);
         Self {
             entries: target.entries.clone(),
+            guards_records: target.detection.finding.class == salve_core::Class::AccessControl,
             parameter: target.model.selector(entry.id).map(Selector::from).zip(position),
         }
     }
@@ -107,7 +110,14 @@ impl Hazard for ArbitraryFrom {
             .into_iter()
             .zip(after)
             .map(|(gauge, after)| Reading { movement: Movement::between(gauge.read(evm), after), gauge });
-        let loss = readings.into_iter().find(|reading| matches!(reading.movement, Movement::Falls(_)))?;
+        let loss = readings.into_iter().find(|reading| matches!(reading.movement, Movement::Falls(_)));
+        let loss = loss.or_else(|| {
+            let settings =
+                victims.iter().flat_map(|&victim| Gauge::facts(world, Some(victim))).filter(|_| self.guards_records);
+            let readings = Check::FAILS.with_movements(evm, call, settings.collect()).readings;
+            let changed = readings.into_iter().find(|reading| reading.movement != Movement::Stays)?;
+            Some(Reading { movement: Movement::Changes, ..changed })
+        })?;
         let (who, function) = (account_name(world, call.from), function_name(world, call));
         let text = format!("{who} calls {function} with another's account, without consent: {}", loss.describe(world));
         Some(Harm { text, check: Check::succeeds_with(vec![loss]) })

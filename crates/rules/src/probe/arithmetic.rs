@@ -188,9 +188,23 @@ impl Trigger for Arithmetic {
         [Allowed::Revert].into_iter().chain((self.bits < 256).then_some(Allowed::Declared)).collect()
     }
 
-    /// A wider type gives the true result: the same steps, with other amounts.
+    /// A wider type takes the same steps, and keeps the true result. A product may only be a step towards another.
     fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
-        !old.trace.succeeded() || same_shape(old.trace, new.trace)
+        let Some(hit) = self.old.hits(old.trace).rfind(|hit| self.wraps(hit)) else { return false };
+        let [left, right] = operands(hit);
+        let truth = if self.operation == Operation::Add { left.wrapping_add(right) } else { left };
+        let changes = new.trace.changes.iter().filter(|change| change.address == new.world.target);
+        let words = changes.flat_map(|change| [change.after, change.after.abs_diff(change.before)]);
+        let mut words = words.chain(new.trace.transfers().map(|frame| frame.value)).chain(new.trace.word());
+        let mask = U256::MAX >> (256 - 8 * truth.byte_len().max(1));
+        let is_kept = match self.operation {
+            Operation::Mul | Operation::Pow => true,
+            Operation::Add | Operation::Convert => {
+                words.any(|word| (0..32_usize).any(|byte| (word >> (8 * byte)) & mask == truth))
+            }
+            Operation::Sub | Operation::Div => false,
+        };
+        is_kept && (!old.trace.succeeded() || same_shape(old.trace, new.trace))
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     Role, Rule,
     arguments::with_account,
     role::Test,
-    target::{Entries, Pcs, Target, account_name, function_name, outgoing, trial, was_named},
+    target::{Entries, Pcs, Target, account_name, function_name, names, outgoing, trial, was_named},
 };
 
 pub(super) struct Delegatecall {
@@ -75,7 +75,8 @@ impl Hazard for Delegatecall {
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
         let (world, attacker) = (hunt.world, hunt.attacker());
         let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
-        let (call, _) = hunt.attempt(entry, Some(attacker));
+        let from = hunt.suspect();
+        let (call, _) = hunt.attempt(entry, from);
         let mut endings = vec![vec![with_account(world, &call, None, MARKER)]];
         // The code may be chosen in one call and run in the next.
         let functions = hunt.functions();
@@ -89,13 +90,17 @@ impl Hazard for Delegatecall {
         let gauge = Gauge::Slot { address: world.target, slot: mark_slot() };
         let marks = gauge.read(evm);
         let marked = self.entries.include(world, call) && trial(evm, &[call], |evm, _| gauge.read(evm) != marks)?;
-        let vouched_for = self.is_listed(world, evm, MARKER) == Some(true)
-            || was_named(world, scene.history, MARKER, None)
-            || scene.history.iter().any(|past| {
-                super::target::names(&past.call.data, MARKER)
-                    && self.role.holds(world, evm, past.call.from) == Some(true)
-            });
-        if !marked || vouched_for || !self.role.lacks(world, evm, scene.history, call) {
+        let chosen_by_role = |evm: &mut Evm| {
+            was_named(world, scene.history, MARKER, None)
+                || scene.history.iter().any(|past| {
+                    names(&past.call.data, MARKER) && self.role.holds(world, evm, past.call.from) == Some(true)
+                })
+        };
+        let is_allowed = match self.is_listed(world, evm, MARKER) {
+            Some(listed) => listed || self.role.holds(world, evm, call.from) == Some(true),
+            None => chosen_by_role(evm) || !self.role.lacks(world, evm, scene.history, call),
+        };
+        if !marked || is_allowed {
             return None;
         }
         let (who, function) = (account_name(world, call.from), function_name(world, call));

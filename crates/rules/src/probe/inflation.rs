@@ -2,7 +2,7 @@
 
 use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, Selector, U256, uint};
-use alloy_sol_types::SolCall;
+use alloy_sol_types::{Panic, PanicKind, SolCall, SolError};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
     witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
@@ -22,6 +22,8 @@ const GIFT: U256 = uint!(100_000_000_000_000_000_000_U256);
 /// A first deposit below this is what makes the trick cheap, and a fix may refuse it.
 const DUST: U256 = uint!(1_000_000_U256);
 
+const FEW_SHARES: U256 = uint!(10_000_U256);
+
 pub(super) struct Inflation {
     entries: Entries,
     author: Author,
@@ -36,6 +38,10 @@ impl Inflation {
 fn is_gift(world: &World, call: &Call) -> bool {
     let transfer = call.data.starts_with(&transferCall::SELECTOR) && world.mock(call.to).is_some();
     (transfer || call.to == FORCER) && names(&[&[0; 4][..], &call.data[call.data.len() % 32..]].concat(), world.target)
+}
+
+fn is_gifted(world: &World, run: &Run<'_>) -> bool {
+    is_gift(world, run.call) || run.history.iter().any(|past| is_gift(world, &past.call))
 }
 
 fn gift(world: &World, from: Address, asset: Option<Address>) -> Call {
@@ -66,22 +72,31 @@ impl Rule for Inflation {
 impl Trigger for Inflation {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let (world, call) = (old.world, old.call);
-        let gifted = is_gift(world, call) || old.history.iter().any(|past| is_gift(world, &past.call));
-        if gifted && self.author == Author::Person {
+        if is_gifted(world, old) && self.author == Author::Person {
             return vec![Allowed::Revert, Allowed::Declared];
         }
         let mut amounts = vec![call.value];
         rewrite(world, call, |_, leaf| amounts.extend(leaf.as_uint().map(|(amount, _)| amount)));
         let is_dust = amounts.iter().all(|amount| *amount <= DUST);
         let claims: Vec<Gauge> = world.actors.iter().flat_map(|actor| Gauge::claims(world, actor.address)).collect();
-        let mints_nothing = Gauge::read_all(&claims, &mut old.before) == Gauge::read_all(&claims, &mut old.after);
-        let refusable = mints_nothing || is_dust && self.author == Author::Person;
+        // A fix may bound what rounding takes, which matters only where few shares are minted.
+        let minted =
+            Gauge::read_all(&claims, &mut old.after).into_iter().zip(Gauge::read_all(&claims, &mut old.before));
+        let fewest = minted.filter(|(after, before)| after > before).map(|(after, before)| after - before).min();
+        let refusable = fewest.is_none_or(|shares| shares < FEW_SHARES) || is_dust && self.author == Author::Person;
+        // With virtual shares, an empty vault no longer divides by zero.
+        if old.trace.output == Panic::from(PanicKind::DivisionByZero).abi_encode() {
+            return vec![Allowed::Declared];
+        }
         if refusable && self.entries.include(world, call) { vec![Allowed::Revert] } else { Vec::new() }
     }
 
     /// After a gift a share has another price, so amounts differ. Nobody else may be paid.
     fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
         let world = old.world;
+        if !is_gifted(world, old) {
+            return new.trace.changes.is_empty() && new.trace.transfers().next().is_none();
+        }
         let concerned = |account: Address| account == old.call.from || names(&old.call.data, account);
         world.actors.iter().map(|actor| actor.address).filter(|&account| !concerned(account)).all(|account| {
             let assets = Gauge::assets(world, account);

@@ -14,6 +14,7 @@ mod front_running;
 mod inconsistent;
 mod inflation;
 mod initializer;
+mod intent;
 mod measured;
 mod msg_value;
 mod oracle;
@@ -91,6 +92,12 @@ impl Probe {
             (Facts::Reentrancy { reentries, .. }, _) => Box::new(reentrancy::Reentrancy::new(&target, reentries)),
             (Facts::TxOrigin { .. }, _) => Box::new(origin::Origin::new(&target)),
             (Facts::Initializer { runs_once, .. }, _) => Box::new(initializer::Initializer::new(&target, *runs_once)),
+            (Facts::MissingGuard { intended, .. }, _)
+                if is("foreign-record")
+                    && let Some(holder) = intent::named_holder(&target, intended) =>
+            {
+                Box::new(arbitrary_from::ArbitraryFrom::new(&target, holder))
+            }
             (Facts::MissingGuard { .. } | Facts::IneffectiveGuard { .. }, _) => Box::new(access::Access::new(&target)),
             (Facts::Delegatecall { allow_list, .. }, _) => {
                 Box::new(delegatecall::Delegatecall::new(&target, *allow_list))

@@ -53,8 +53,11 @@ impl StaleOracle {
 }
 
 fn answers(world: &World, evm: &mut Evm, trace: &Trace, site: &Pcs) -> Vec<Answer> {
-    let asked = outgoing(world, trace)
-        .filter(|frame| site.made(frame) && world.mock(frame.to).is_some_and(|mock| mock.kind == MockKind::Feed));
+    let asked = outgoing(world, trace).filter(|frame| {
+        site.made(frame)
+            && !(frame.undone && trace.succeeded())
+            && world.mock(frame.to).is_some_and(|mock| mock.kind == MockKind::Feed)
+    });
     let now = U256::from(evm.block.timestamp);
     let answer = |feed: Address| {
         let round =
@@ -104,15 +107,17 @@ impl Hazard for StaleOracle {
             past.call.to == world.target
                 && world.actor(past.call.from).is_some_and(|actor| actor.kind == ActorKind::Privileged)
         });
-        let stale = answers(world, evm, &trace, &Pcs::default()).into_iter().filter(|answer| answer.is_positive).find(|answer| {
-            // A limit that cannot be read may have been set to anything, but no test of age survives a time in the future.
-            let from_the_future = Call::new(call.from, answer.feed, mockAgeCall { value: U256::MAX }.abi_encode());
-            let never_looks = |evm: &mut Evm| trial(evm, &[&from_the_future, call], |_, _| ()).is_some();
-            limit.map_or_else(
-                || answer.age > U256::from(LONGEST_LIMIT) && (!administered || never_looks(evm)),
-                |limit| answer.age > limit,
-            )
-        })?;
+        let stale = answers(world, evm, &trace, &Pcs::default()).into_iter().filter(|answer| answer.is_positive).find(
+            |answer| {
+                // A limit that cannot be read may have been set to anything, but no test of age survives a time in the future.
+                let from_the_future = Call::new(call.from, answer.feed, mockAgeCall { value: U256::MAX }.abi_encode());
+                let never_looks = |evm: &mut Evm| trial(evm, &[&from_the_future, call], |_, _| ()).is_some();
+                limit.map_or_else(
+                    || answer.age > U256::from(LONGEST_LIMIT) && (!administered || never_looks(evm)),
+                    |limit| answer.age > limit,
+                )
+            },
+        )?;
         let (function, feed) = (function_name(world, call), account_name(world, stale.feed));
         let text = format!("{function} uses an answer of {feed} that is {} seconds old", stale.age);
         Some(match Check::effects(world, evm, call) {

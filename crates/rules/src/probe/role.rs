@@ -1,7 +1,8 @@
 //! Who holds a role, learnt by running the old code's own checks.
 
 use alloy_json_abi::Function;
-use alloy_primitives::{Address, Bytes, Selector, U256, keccak256};
+use alloy_primitives::{Address, B256, Bytes, Selector, U256, keccak256};
+use alloy_sol_types::{SolCall, sol};
 use salve_evm::{Evm, Trace};
 use salve_harness::{
     fuzz::{Call, Past},
@@ -11,6 +12,7 @@ use salve_solidity::model::{Callee, Expr, ExprKind, Model, Type, VariableId};
 
 use super::{
     arguments::borrowed,
+    intent,
     target::{Setting, Target, simulate, was_named, word},
 };
 use crate::{
@@ -21,6 +23,10 @@ use crate::{
 /// An account that no call ever names.
 const STRANGER: Address = Address::repeat_byte(0x57);
 const MAX_SIBLINGS: usize = 4;
+
+sol! {
+    function hasRole(bytes32 role, address account);
+}
 
 /// The role that the old code suggests for a finding. Where it suggests several, this is any of them.
 pub struct Role {
@@ -34,6 +40,8 @@ pub(super) enum Test {
     /// A view that takes an account.
     Predicate(Selector),
     Is(Setting),
+    /// A role in the contract's `hasRole` table.
+    Member(B256),
     /// The slot of a mapping from accounts.
     Listed(U256),
 }
@@ -46,7 +54,28 @@ impl Role {
 
     pub(super) fn of(target: &Target<'_>) -> Self {
         let siblings = |guards: &[Guard]| guards.iter().map(|guard| Test::siblings(target, guard)).collect::<Vec<_>>();
+        let members = |roles: Vec<B256>| {
+            let certain = roles.len() == 1;
+            (roles.into_iter().map(Test::Member).collect::<Vec<_>>(), certain)
+        };
+        let looked_up = intent::looked_up(target);
+        let sole =
+            || intent::sole_account(target).and_then(|id| target.setting(id)).map(Test::Is).into_iter().collect();
         let (tests, certain) = match &target.detection.facts {
+            Facts::MissingGuard { .. } | Facts::IneffectiveGuard { predicate: None, .. } if !looked_up.is_empty() => {
+                (members(looked_up).0, true)
+            }
+            Facts::MissingGuard { intended, .. }
+                if let idle = intent::idle(target, intended)
+                    && !idle.is_empty() =>
+            {
+                members(idle)
+            }
+            Facts::MissingGuard { intended, .. } | Facts::Delegatecall { intended, allow_list: None, .. }
+                if intended.is_empty() =>
+            {
+                (sole(), true)
+            }
             Facts::MissingGuard { intended, certain, .. } => {
                 (siblings(&intended[..if *certain { intended.len().min(1) } else { intended.len() }]), *certain)
             }
@@ -161,6 +190,10 @@ impl Test {
         let account = call.from.into_word();
         match self {
             Self::Is(setting) => Some(setting.read(world, evm) == word(call.from)),
+            Self::Member(role) => {
+                let answer = evm.view(world.target, hasRoleCall { role: *role, account: call.from }.abi_encode())?;
+                Some(answer.iter().any(|byte| *byte != 0))
+            }
             Self::Predicate(selector) => {
                 let answer = evm.view(world.target, [selector.as_slice(), account.as_slice()].concat())?;
                 Some(answer.iter().any(|byte| *byte != 0))

@@ -13,7 +13,7 @@ use salve_harness::{
 use super::{
     Rule,
     arguments::{decode, rewrite},
-    target::{Entries, Target, function_name, simulate},
+    target::{Entries, Target, function_name, in_callback, simulate},
 };
 use crate::detect::Replay;
 
@@ -39,7 +39,7 @@ impl SignatureReplay {
 }
 
 fn valid(trace: &Trace) -> Option<Recovery> {
-    trace.recoveries().filter(|recovery| recovery.signer.is_some()).last()
+    trace.recoveries().filter(|recovery| recovery.signer.is_some() && !in_callback(trace, recovery.frame)).last()
 }
 
 fn was_used(history: &[Past], recovery: &Recovery) -> bool {
@@ -115,7 +115,11 @@ impl Trigger for SignatureReplay {
     fn explains(&self, old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
         let Some(old) = old.filter(|old| self.entries.entered(old.world, old.call, old.trace)) else { return false };
         // The mark moves from the signature's bytes to its digest.
-        if self.missing == Replay::Malleable && write.new == write.before && write.before.is_zero() && !write.keys.is_empty() {
+        if self.missing == Replay::Malleable
+            && write.new == write.before
+            && write.before.is_zero()
+            && !write.keys.is_empty()
+        {
             return write.old == U256::ONE;
         }
         let step = write.new.wrapping_sub(write.before);

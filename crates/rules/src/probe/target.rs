@@ -156,13 +156,12 @@ impl Entries {
     /// Whether the caller got to one of them, directly or through a batch that delegates to the contract itself.
     pub(super) fn entered(&self, world: &World, call: &Call, trace: &Trace) -> bool {
         let batched = |frame: &Frame| frame.kind == FrameKind::DelegateCall && frame.from == call.from;
-        let outside_callbacks = |index: usize| !trace.ancestors(index).any(|outer| outer.wallet);
         self.include(world, call)
             || trace.frames.iter().enumerate().any(|(index, frame)| {
                 batched(frame)
                     && frame.to == world.target
                     && self.select(world, &frame.input)
-                    && outside_callbacks(index)
+                    && !in_callback(trace, index)
             })
     }
 }
@@ -173,15 +172,20 @@ impl Pcs {
     }
 }
 
-/// The calls that the contract's own code made.
+/// The calls that the contract's own code made, leaving out those of any call that re-entered it.
 pub(super) fn outgoing<'t>(world: &World, trace: &'t Trace) -> impl Iterator<Item = &'t Frame> {
     let (target, is_proxy) = (world.target, world.is_upgradeable());
-    trace.frames.iter().filter(move |frame| {
-        frame
-            .parent
-            .map(|parent| &trace.frames[parent])
-            .is_some_and(|parent| parent.to == target && !(is_proxy && parent.code == target))
-    })
+    let by_contract = move |parent: &Frame| parent.to == target && !(is_proxy && parent.code == target);
+    let frames = trace.frames.iter().enumerate();
+    frames
+        .filter(move |(index, frame)| {
+            frame.parent.is_some_and(|parent| by_contract(&trace.frames[parent])) && !in_callback(trace, *index)
+        })
+        .map(|(_, frame)| frame)
+}
+
+pub(super) fn in_callback(trace: &Trace, frame: usize) -> bool {
+    trace.ancestors(frame).any(|outer| outer.wallet)
 }
 
 /// Runs the calls, lets `look` see the result of the last, and undoes it all. `None` unless they all succeed.

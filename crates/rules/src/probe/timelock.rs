@@ -71,14 +71,20 @@ impl Timelock {
         evm.block = now.block;
         evm.cover(self.old.implementation);
         let trace = evm.simulate(&Tx { comparisons: true, callback: Default::default(), ..call.tx(&evm) });
-        let near = |change: &&Change| trace.accesses.iter().any(|access| access.slot == change.slot);
+        // A value that still stands says more than a slot alone, and a record more than a list's length.
+        let closeness = |change: &Change| match trace.accesses.iter().find(|access| access.slot == change.slot) {
+            None => 0,
+            Some(read) => {
+                (if read.value == change.after { 16 } else { 1 }) << (8 * usize::from(change.slot.bit_len() > 32))
+            }
+        };
         let tested = |moment: u64| {
             let pair = [U256::from(moment), U256::from(evm.block.timestamp)];
             trace.comparisons.iter().any(|it| [it.left, it.right] == pair || [it.right, it.left] == pair)
         };
         let related = earlier
             .iter()
-            .map(|(time, changes)| (changes.iter().filter(near).count(), *time, changes))
+            .map(|(time, changes)| (changes.iter().map(closeness).sum::<u64>(), *time, changes))
             .filter(|(shared, ..)| *shared > 0);
         let stamped = related.clone().filter(|(_, time, changes)| !moments(*time, changes).is_empty());
         let (_, time, changes) =
