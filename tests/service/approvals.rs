@@ -5,7 +5,7 @@ use salve_exec::{Anvil, AnvilOptions};
 use serde_json::{Value, json};
 
 use super::rig::*;
-use crate::support::Scratch;
+use crate::support::{Scratch, until};
 
 const SETTINGS: &str = r#"
 [heal]
@@ -104,4 +104,35 @@ fn heal_on_the_command_line_waits_for_approvers_too() {
     assert_ne!(node.implementation(), old);
     assert_eq!(heal.terminate().code(), Some(2));
     heal.word_after("run the same command again");
+}
+
+#[test]
+fn a_server_with_no_key_prepares_the_upgrade_and_the_rollback_and_follows_them() {
+    let (origin_scratch, scratch) = (Scratch::new(), Scratch::with(&[("salve.toml", SETTINGS)]));
+    let (_origin_server, node) = Server::dev(&origin_scratch);
+    let old = node.implementation();
+    let server = Server::start_serve(&Server::serve_command(&scratch).env("RPC_URL", &node.url));
+    let run_as_authority = |handover: &Value| {
+        for batch in handover["batches"].as_array().unwrap() {
+            for call in batch["calls"].as_array().unwrap() {
+                let call = json!({"from": batch["from"], "to": call["to"], "data": call["data"]});
+                assert_eq!(node.rpc("eth_sendTransactionSync", json!([call]))["status"], "0x1");
+            }
+        }
+    };
+
+    let id = server.heal(&patch_request());
+    run_as_authority(&server.reach(&id, "awaiting_approval")["handover"]);
+    until("the watch", || (server.pipeline(&id)["status"] == "monitoring").then_some(()));
+    assert_ne!(node.implementation(), old);
+
+    let [approver_1, approver_2] = [1, 2].map(|key| signature(&server, &id, "rollback", KEYS[key]));
+    let (code, reply) = server.control(&id, "force-rollback", &json!({"approver_1": approver_1, "approver_2": approver_2}));
+    assert_eq!((code, text(&reply["status"])), (202, "monitoring"), "{reply}");
+    run_as_authority(&reply["handover"]);
+
+    let pipeline = server.reach(&id, "rolled_back");
+    assert_eq!(pipeline["recoveries"][0]["ordered_by"], json!(["first", "second"]));
+    assert!(pipeline["handover"].is_null());
+    assert_eq!(node.implementation(), old);
 }

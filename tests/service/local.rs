@@ -125,6 +125,12 @@ fn funds_that_leave_through_a_second_bug_freeze_the_contract() {
     assert_eq!(pipeline["recoveries"][0]["kind"], "freeze");
     assert_eq!(pipeline["recoveries"][0]["ordered_by"], json!([]));
     assert!(!node.deposit());
+
+    // A new pipeline heals the frozen code, and its upgrade ends the freeze.
+    request["sources"] = json!({"Vault.sol": patch});
+    request["patched_sources"] = json!({"Vault.sol": patch.replace("sweep() external", "sweep() external onlyOwner")});
+    server.reach(&server.heal(&request), "monitoring");
+    assert!(node.deposit());
 }
 
 #[test]
@@ -153,4 +159,25 @@ fn the_request_that_deploy_prints_heals_a_project_with_remappings() {
     let edited = &pipeline["report"]["candidates"][0]["edits"][0]["file"];
     assert_eq!((text(&pipeline["contract_address"]), text(edited)), (&*PROXY.to_lowercase(), "src/Vault.sol"));
     assert!(server.process.output().contains("data/heal-request.json'"));
+}
+
+#[test]
+fn the_child_reaches_a_named_model_only_through_the_server() {
+    let (sender, requests) = std::sync::mpsc::channel();
+    let model = mock(axum::Router::new().fallback(async move |headers: axum::http::HeaderMap, body: String| {
+        sender.send((headers["authorization"].clone(), body)).unwrap();
+        let message = json!({"role": "assistant", "content": "{\"findings\": []}"});
+        axum::Json(json!({"model": "m", "choices": [{"index": 0, "finish_reason": "stop", "message": message}]}))
+    }));
+    let settings = format!("[model]\nname = \"compatible:m\"\nbase_url = \"{model}/v1\"\n");
+    let scratch = Scratch::with(&[("salve.toml", &settings)]);
+    let server = Server::start_serve(&Server::serve_command(&scratch).env("SALVE_MODEL_KEY", "the-model-key"));
+
+    let source = HARMLESS.replace("note;", "note; function write(string calldata text) external { note = text; }");
+    let pipeline = server.reach(&server.heal(&json!({"contract_source": source, "tvl_estimate": 1e6})), "clean");
+
+    let mut lanes = pipeline["report"]["lanes"].as_array().unwrap().iter();
+    assert!(lanes.any(|lane| lane["engine"] == "model" && lane["outcome"] == "ran"), "{}", pipeline["report"]);
+    let (authorization, body) = requests.try_recv().unwrap();
+    assert!(authorization == "Bearer the-model-key" && body.contains("function write"));
 }

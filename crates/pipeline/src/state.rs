@@ -50,7 +50,7 @@ impl From<HealStatus> for Status {
 pub struct Summary {
     pub pipeline_id: String,
     pub status: Status,
-    /// Why it has this status, in words. For `failed`: the cause and the next step.
+    /// Why it has this status, in words. While `running`, its latest event; for `failed`, the cause and the next step.
     pub reason: String,
     pub contract: String,
     #[schema(value_type = Option<String>)]

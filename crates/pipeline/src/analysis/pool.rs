@@ -1,9 +1,9 @@
 //! The parent's side: a few long-lived children, so that their compilers stay warm.
 
-use std::{env, fs, io, path::PathBuf, time::Duration};
+use std::{env, fs, io, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use salve_core::Events;
+use salve_core::{Events, Phase, Stage};
 use salve_exec::{Program, Running, Sandbox, tools};
 use salve_llm::{Models, Role};
 use salve_solidity::compile::installed_compilers;
@@ -14,17 +14,19 @@ use tokio::{
     process::{ChildStderr, ChildStdin, ChildStdout},
     sync::{Semaphore, SemaphorePermit},
     task::{self, JoinHandle},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use super::{Analysis, CHILD_COMMAND, Said, Task, Told};
 
 /// Caches grow with each task, so a child is replaced after this many.
 const TASKS_PER_CHILD: u32 = 50;
+/// A child holds its compilers, hundreds of megabytes each.
+const IDLE_LIFE: Duration = Duration::from_secs(300);
 const MAX_LINE_BYTES: u64 = 64 << 20;
 const MAX_EVENTS: usize = 5_000;
 const INSTALLABLE: [&str; 3] = ["solc", "@openzeppelin/contracts", "@openzeppelin/contracts-upgradeable"];
-const OPTIONAL_TOOLS: [&str; 5] = ["slither", "myth", "echidna", "crytic-compile", "forge"];
+const OPTIONAL_TOOLS: [&str; 6] = ["solc", "slither", "myth", "echidna", "crytic-compile", "forge"];
 
 #[derive(Clone, Debug)]
 pub enum Trust {
@@ -50,7 +52,7 @@ pub struct Analysts {
     limits: Limits,
     models: Option<Models>,
     slots: Semaphore,
-    idle: Mutex<Vec<Child>>,
+    idle: Arc<Mutex<Vec<(Child, Instant)>>>,
 }
 
 /// The right to run one task. They are given out in the order asked for.
@@ -77,7 +79,7 @@ impl Analysts {
             Self::check_sandbox()?;
         }
         let slots = Semaphore::new(limits.slots);
-        Ok(Self { program: env::current_exe()?, trust, limits, models, slots, idle: Mutex::default() })
+        Ok(Self { program: env::current_exe()?, trust, limits, models, slots, idle: Arc::default() })
     }
 
     /// Whether this system can confine a child.
@@ -94,10 +96,21 @@ impl Analysts {
         self.idle.lock().clear();
     }
 
+    fn keep(&self, child: Child) {
+        self.idle.lock().push((child, Instant::now()));
+        let idle = Arc::downgrade(&self.idle);
+        tokio::spawn(async move {
+            sleep(IDLE_LIFE).await;
+            if let Some(idle) = idle.upgrade() {
+                idle.lock().retain(|(_, since)| since.elapsed() < IDLE_LIFE);
+            }
+        });
+    }
+
     fn take_child(&self) -> io::Result<Child> {
         let idle = self.idle.lock().pop();
         // One that died while idle is no fault of the next task.
-        let alive = idle.and_then(|mut child| matches!(child.process.exit_status(), Ok(None)).then_some(child));
+        let alive = idle.and_then(|(mut child, _)| matches!(child.process.exit_status(), Ok(None)).then_some(child));
         alive.map_or_else(|| task::block_in_place(|| self.start_child()), Ok)
     }
 
@@ -151,7 +164,10 @@ impl Analysts {
                     }
                     continue;
                 }
-                Said::Install { packages, version } => task::spawn_blocking(move || install(&packages, &version)),
+                Said::Install { packages, version } => {
+                    events.say(Stage::Detect, Phase::Progress, format!("installing {} {version}", packages.join(", ")));
+                    task::spawn_blocking(move || install(&packages, &version))
+                }
                 Said::Ask { role, prompt } => {
                     let models = self.models.clone().ok_or("no model is configured");
                     task::spawn_blocking(move || models?.ask(role, &prompt).map_err(|error| error.to_string()))
@@ -171,7 +187,7 @@ impl Slot<'_> {
             Ok(Ok(result)) => {
                 child.tasks += 1;
                 if child.tasks < TASKS_PER_CHILD {
-                    analysts.idle.lock().push(child);
+                    analysts.keep(child);
                 }
                 result
             }

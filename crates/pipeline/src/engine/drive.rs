@@ -46,7 +46,8 @@ impl Engine {
                 reported = error.to_string();
                 self.store().sink(id).say(self.stage(id)?, Phase::Alert, format!("{reported}; salve keeps trying"));
             }
-            sleep(POLL).await;
+            let passes_by_itself = matches!(&error, PipelineError::Chain(error) if error.is_transient());
+            sleep(self.poll_interval(!passes_by_itself)).await;
         }
     }
 
@@ -106,8 +107,7 @@ impl Engine {
                 Err(ChainError::Busy { job, .. }) if job == awaited => sleep(POLL).await,
                 Err(ChainError::Busy { job, .. }) => {
                     let message = format!("waiting for pipeline {job}, which is at work on {address}");
-                    let event = Event::new(Stage::Inspect, Phase::Progress, message).with("waiting_for", &job);
-                    self.commit(id, |change| change.advance(Status::Running, event))?;
+                    self.store().sink(id).emit(Event::new(Stage::Inspect, Phase::Progress, message).with("waiting_for", &job));
                     awaited = job;
                 }
                 reserved => return Ok(reserved?),
@@ -157,8 +157,7 @@ impl Engine {
         if let Some(proxy) = self.store().get(id, PROXY)? {
             return Ok(proxy);
         }
-        let reading = Event::new(Stage::Inspect, Phase::Started, format!("reading {address}"));
-        self.commit(id, |change| change.advance(Status::Running, reading))?;
+        self.store().sink(id).say(Stage::Inspect, Phase::Started, format!("reading {address}"));
         let proxy = chain.inspect(address).await?;
         chain.check_authority(&proxy)?;
         self.commit(id, |change| change.put(PROXY, &proxy))?;
@@ -264,7 +263,7 @@ impl Engine {
                         })?;
                     }
                     drop(turn);
-                    sleep(POLL).await;
+                    sleep(self.poll_interval(true)).await;
                 }
             }
         }

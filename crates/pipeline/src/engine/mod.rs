@@ -34,8 +34,10 @@ use crate::{
 
 type Result<T> = std::result::Result<T, PipelineError>;
 
-/// How often to look again at what gives no signal: a Safe, a node that is away, another process's reservation.
-const POLL: Duration = Duration::from_secs(2);
+/// How often to look again at what gives no signal: a node that is away, another process's reservation.
+const POLL: Duration = Duration::from_secs(1);
+/// The same for what may take days, and costs many requests each time: a Safe, a timelock, an account to be funded.
+const SLOW_POLL: Duration = Duration::from_secs(10);
 
 pub struct EngineOptions {
     pub store: Store,
@@ -197,6 +199,10 @@ impl Engine {
             let _ = timeout(every, changes.changed()).await;
         }
         Ok(())
+    }
+
+    fn poll_interval(&self, waits_for_people: bool) -> Duration {
+        if waits_for_people && !self.chain().is_some_and(|chain| chain.network().local) { SLOW_POLL } else { POLL }
     }
 
     async fn unpaused(&self, id: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use salve_kb::Outcome;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::oneshot, time::sleep};
 
-use super::{Engine, POLL, Result, conflict};
+use super::{Engine, Result, conflict};
 use crate::{
     PipelineError, Recovery, RecoveryKind, Status,
     store::{
@@ -74,7 +74,8 @@ impl Engine {
                 if !is_open {
                     return;
                 }
-                sleep(POLL).await;
+                let is_handed_over = matches!(engine.store().get(&id, ORDER_HANDOVER), Ok(Some(_)));
+                sleep(engine.poll_interval(is_handed_over)).await;
             }
         });
         heard

@@ -125,6 +125,10 @@ impl<'a> Change<'a> {
     pub(crate) fn event(&self, event: Event) -> Result<(), StoreError> {
         let mut last = self.transaction.prepare_cached("SELECT coalesce(max(id), 0) FROM events WHERE pipeline = ?")?;
         let id = last.query_row([self.pipeline], |row| row.get::<_, u32>(0))? + 1;
+        if self.status == Status::Running {
+            let mut update = self.transaction.prepare_cached("UPDATE pipelines SET reason = ? WHERE id = ?")?;
+            update.execute((&event.message, self.pipeline))?;
+        }
         let recorded = RecordedEvent { id, at: now(), status: self.status, event };
         let mut insert = self.transaction.prepare_cached("INSERT INTO events (pipeline, id, json) VALUES (?, ?, ?)")?;
         insert.execute((self.pipeline, id, serde_json::to_string(&recorded)?))?;
@@ -143,6 +147,11 @@ fn follow_stage(stages: &mut Vec<StageState>, RecordedEvent { at, event, .. }: R
             .insert(place, StageState { stage, phase: Phase::Started, message: String::new(), started_at, updated_at });
         place
     });
+    // Stages overlap, and some never say that they are over.
+    if phase == Phase::Finished {
+        let open = stages[..place].iter_mut().filter(|earlier| earlier.phase == Phase::Started);
+        open.for_each(|earlier| earlier.phase = Phase::Finished);
+    }
     let state = &mut stages[place];
     if !matches!(phase, Phase::Progress | Phase::Alert) {
         state.phase = phase;
