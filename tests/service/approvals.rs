@@ -127,7 +127,8 @@ fn a_server_with_no_key_prepares_the_upgrade_and_the_rollback_and_follows_them()
     assert_ne!(node.implementation(), old);
 
     let [approver_1, approver_2] = [1, 2].map(|key| signature(&server, &id, "rollback", KEYS[key]));
-    let (code, reply) = server.control(&id, "force-rollback", &json!({"approver_1": approver_1, "approver_2": approver_2}));
+    let (code, reply) =
+        server.control(&id, "force-rollback", &json!({"approver_1": approver_1, "approver_2": approver_2}));
     assert_eq!((code, text(&reply["status"])), (202, "monitoring"), "{reply}");
     run_as_authority(&reply["handover"]);
 

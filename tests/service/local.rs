@@ -107,7 +107,8 @@ fn a_pause_holds_the_upgrade_and_never_the_watch() {
 
 #[test]
 fn funds_that_leave_through_a_second_bug_freeze_the_contract() {
-    let sweep = "function sweep() external { payable(msg.sender).transfer(address(this).balance); }\n    function _auth";
+    let sweep =
+        "function sweep() external { payable(msg.sender).transfer(address(this).balance); }\n    function _auth";
     let [vault, patch] = [VAULT, &fixed_vault()].map(|source| source.replace("function _auth", sweep));
     let scratch = Scratch::with(&[("Vault.sol", &vault)]);
     let mut server = Server::start_dev(&Server::dev_command(&scratch, &["--deploy", "Vault.sol"]));

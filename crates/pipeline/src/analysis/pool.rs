@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use salve_core::{Events, Phase, Stage};
 use salve_exec::{Program, Running, Sandbox, tools};
 use salve_llm::{Models, Role};
-use salve_solidity::compile::installed_compilers;
+use salve_solidity::compile::compiler_stores;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::{
@@ -127,7 +127,7 @@ impl Analysts {
         let mut own_folder = None;
         if let Trust::Untrusted { scratch } = &self.trust {
             let folder = own_folder.insert(tempfile::tempdir_in(scratch)?).path();
-            sandbox.read.extend(installed_compilers().values().filter_map(|solc| Some(solc.parent()?.to_owned())));
+            sandbox.read.extend(compiler_stores());
             sandbox.write.push(folder.to_owned());
             program = program.cwd(folder).env("TMPDIR", folder).env("SALVE_BUILD_CACHE", folder);
             program = program.arg("--yielding").sandbox(sandbox);

@@ -107,7 +107,9 @@ impl Engine {
                 Err(ChainError::Busy { job, .. }) if job == awaited => sleep(POLL).await,
                 Err(ChainError::Busy { job, .. }) => {
                     let message = format!("waiting for pipeline {job}, which is at work on {address}");
-                    self.store().sink(id).emit(Event::new(Stage::Inspect, Phase::Progress, message).with("waiting_for", &job));
+                    self.store()
+                        .sink(id)
+                        .emit(Event::new(Stage::Inspect, Phase::Progress, message).with("waiting_for", &job));
                     awaited = job;
                 }
                 reserved => return Ok(reserved?),

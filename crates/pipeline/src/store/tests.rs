@@ -110,11 +110,11 @@ fn a_folder_in_use_and_a_newer_schema_are_refused() {
     assert!(matches!(Store::open(folder.path()), Err(StoreError::Newer { found: 999, .. })));
 }
 
-/// The fixture is a real run of the first released schema. Never regenerate it: add a migration instead.
+/// The fixture is a real run of the first release. Never regenerate it: add a migration instead.
 #[test]
-fn a_store_of_schema_1_still_opens_with_all_that_a_resume_needs() {
+fn a_released_store_still_opens_with_all_that_a_resume_needs() {
     let folder = tempfile::tempdir().unwrap();
-    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/schema-1.db"), folder.path().join(FILE)).unwrap();
+    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/schema-2.db"), folder.path().join(FILE)).unwrap();
     let store = Store::open(folder.path()).unwrap();
 
     let (_, summary) = store.list(Some(Status::RolledBack), i64::MAX, 1).unwrap().remove(0);

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 pub use artifact::{Artifact, Build, Code, Immutable, Link};
 pub use choose::{compiler_for, known_compilers};
-pub use native::installed_compilers;
+pub use native::{compiler_stores, installed_compilers};
 pub use pool::solc_shim;
 
 use crate::project::{MissingImport, Project};

@@ -23,11 +23,15 @@ const STORES: [&str; 6] = [
     ".solc-select/artifacts",
 ];
 
+/// The folders in which other tools keep compilers, whether or not they exist.
+pub fn compiler_stores() -> impl Iterator<Item = PathBuf> {
+    env::home_dir().into_iter().flat_map(|home| STORES.map(|store| home.join(store)))
+}
+
 /// Those in the stores, and the one on PATH or in `SALVE_SOLC`.
 pub fn installed_compilers() -> &'static BTreeMap<Version, PathBuf> {
     static INSTALLED: LazyLock<BTreeMap<Version, PathBuf>> = LazyLock::new(|| {
-        let stores = env::home_dir().into_iter().flat_map(|home| STORES.map(|store| home.join(store)));
-        let files = stores
+        let files = compiler_stores()
             .flat_map(|store| entries(&store))
             .flat_map(|entry| if entry.is_dir() { entries(&entry) } else { vec![entry] });
         let stored = files.filter_map(|file| {
