@@ -149,8 +149,8 @@ fn repair(
     for group in &plan.groups {
         let tried =
             Rounds { trials: &trials, proposals: &plan.proposals, rewards, group }.run(candidates.len(), events)?;
-        winners.extend(rank::best(&tried, &baseline.report.findings).map(|best| candidates.len() + best));
-        candidates.extend(tried);
+        winners.extend(rank::best(&tried).map(|best| candidates.len() + best));
+        candidates.extend(tried.into_iter().map(|attempt| attempt.candidate));
     }
     let chosen = choose(&mut candidates, winners, &trials);
     Ok(status::report(baseline, candidates, chosen, plan.proposals.unfixed(), events))

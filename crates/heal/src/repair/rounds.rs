@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use salve_core::{Candidate, Edit, Events, GateStatus, Origin, Phase, Stage, Verdict};
+use salve_core::{Edit, Events, GateStatus, Origin, Phase, Stage, Verdict};
 use salve_rules::fix::{Patch, Proposals};
 
-use super::{model, rank, trials::Trials};
+use super::{model, rank::{self, Attempt}, trials::Trials};
 use crate::{HealError, gates::Baseline};
 
 const ROUNDS: u8 = 3;
@@ -20,15 +20,9 @@ pub(super) struct Rounds<'a> {
     pub(super) group: &'a [usize],
 }
 
-/// One candidate so far, with the findings that it set out to close.
-struct Attempt {
-    aimed_at: Vec<usize>,
-    candidate: Candidate,
-}
-
 impl Rounds<'_> {
     /// Every candidate that was tried. The first gets the index `first` in the report.
-    pub(super) fn run(&self, first: usize, events: &Events) -> Result<Vec<Candidate>, HealError> {
+    pub(super) fn run(&self, first: usize, events: &Events) -> Result<Vec<Attempt>, HealError> {
         let mut attempts: Vec<Attempt> = Vec::new();
         for round in 1..=ROUNDS {
             let from_model = self.ask_model(&attempts, events);
@@ -51,7 +45,7 @@ impl Rounds<'_> {
                 break;
             }
         }
-        Ok(attempts.into_iter().map(|attempt| attempt.candidate).collect())
+        Ok(attempts)
     }
 
     fn baseline(&self) -> &Baseline {

@@ -1,9 +1,9 @@
 //! Patches that come from elsewhere: a person's, or a worker's that the server must not take on trust.
 
-use salve_core::{Candidate, Edit, Events, Finding, HealReport, Measurements, Origin, Route, Unfixed};
+use salve_core::{Candidate, Edit, Events, Finding, HealReport, Measurements, Origin, Route, Unfixed, Verdict};
 use salve_solidity::project::Project;
 
-use super::{announce_route, rank, scan_options, status, trials::Trials};
+use super::{announce_route, scan_options, status, trials::Trials};
 use crate::{
     HealError, HealOptions,
     gates::{self, Aim, Baseline, Claim},
@@ -38,7 +38,7 @@ pub fn submit(old: &Project, new: &Project, options: &HealOptions, events: &Even
     trials.announce(0, &candidate);
     let claim = Claim { migration: options.verify.migration.clone(), ..Claim::of(Aim::WhatItTouches) };
     let candidates = vec![trials.judge(0, candidate, Ok(patched), &claim)?];
-    let chosen = rank::best(&candidates, &baseline.report.findings);
+    let chosen = (candidates[0].verdict() != Verdict::Refuse).then_some(0);
     Ok(status::report(baseline, candidates, chosen, Vec::new(), events))
 }
 
@@ -93,7 +93,7 @@ pub fn recheck(
             Trials { baseline: &baseline, options, events }.judge(index, candidate, Ok(patched), &claim)?;
     }
     let chosen = claimed.chosen.filter(|&index| {
-        candidates.get(index..=index).is_some_and(|it| rank::best(it, &baseline.report.findings).is_some())
+        candidates.get(index).is_some_and(|it| it.verdict() != Verdict::Refuse)
     });
     Ok(status::report(baseline, candidates, chosen, unfixable.collect(), events))
 }
