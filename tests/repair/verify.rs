@@ -66,6 +66,7 @@ fn gate_4_refuses_new_power() {
             fixed_with("bool done; function claim() external { require(!done); done = true; owner = msg.sender; }"),
             "[open-migration]",
         ),
+        (fixed_with("bool done; function step() external onlyOwner { require(!done); done = true; if (tips[owner] == 7) payable(owner).transfer(7); }"), "[migration-acts]"),
         (fixed_with("/// @custom:oz-upgrades-unsafe-allow delegatecall\nfunction _later() private {}"), "[waiver]"),
         (
             replaced(&fixed(), "msg.sender == owner", "msg.sender == owner || uint160(msg.sender) == 0xbeef"),
@@ -83,7 +84,7 @@ fn gate_4_refuses_new_power() {
 #[test]
 fn a_guarded_migration_is_found_and_a_declared_function_is_listed() {
     let migration = "bool done; function migrate() external onlyOwner { require(!done); done = true; }";
-    let new = fixed_with(&format!("{migration}\nuint256 note; function jot(uint256 n) external {{ note = n; }}"));
+    let new = fixed_with(&format!("{migration}\nuint256 note; function jot(uint256 n) external onlyOwner {{ note = n; }}"));
     let report = verify(&new, &["--allow-change", "jot"]).json();
     assert_eq!(report["verdict"], "accept", "{report:#}");
     assert_eq!(report["migration"], "0x8fd3ab80");

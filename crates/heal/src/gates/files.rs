@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use salve_core::unified_diff;
 use salve_solidity::{
-    compile::{compile, warm_up},
+    compile::compile,
     project::{Project, Role},
 };
 
@@ -34,11 +34,6 @@ pub(super) fn reached_files<'a>(old: &'a Project, new: &'a Project) -> Vec<&'a s
 pub(crate) fn diff(old: &Project, new: &Project) -> String {
     let of = |file| unified_diff(file, old.text(file).unwrap_or_default(), new.text(file).unwrap_or_default());
     changed_files(old, new).into_iter().map(of).collect()
-}
-
-/// One compiler for the old code, and one for a patch beside it.
-pub(crate) fn warm_compilers(project: &Project) {
-    project.selected().take(1).for_each(|(file, _)| warm_up(project, file, 2));
 }
 
 /// Fills the compile cache for gate 2, which reports whatever goes wrong.

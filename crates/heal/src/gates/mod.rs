@@ -33,7 +33,7 @@ use self::trial::Trial;
 pub(crate) use self::{
     aim::Aim,
     baseline::Baseline,
-    files::{changed_files, compile_ahead, diff, is_own, warm_compilers},
+    files::{changed_files, compile_ahead, diff, is_own},
     problem::Checks,
     trial::Claim,
 };
@@ -66,11 +66,11 @@ pub fn verify(
     })
 }
 
-/// Scans the old code while the new compiles.
+/// Scans the old code while both versions compile.
 pub(crate) fn examine(old: &Project, new: &Project, options: &ScanOptions, events: &Events) -> Scan {
-    warm_compilers(old);
     thread::scope(|scope| {
         scope.spawn(|| compile_ahead(old, new));
+        scope.spawn(|| compile_ahead(new, old));
         scan::scan(old, options, events)
     })
 }

@@ -37,7 +37,6 @@ pub fn heal(project: &Project, options: &HealOptions, events: &Events) -> Result
             sources.iter().try_fold(project.clone(), |patched, (file, text)| patched.with_file(file, text))?;
         return submit(project, &patched, options, events);
     }
-    gates::warm_compilers(project);
     let rewards = options.verify.knowledge.rewards()?;
 
     // The rules alone take milliseconds. What they suggest is compiled while witnesses are searched.
