@@ -19,6 +19,7 @@ contract TipJarTest {
         TipJar jar = new TipJar();
         try jar.upgradeTo(address(0)) { revert(); } catch Error(string memory why) { require(bytes(why).length == 9); }
     }
+    /// forge-config: default.ffi = true
     function test_no_ffi() external {
         string[] memory command = new string[](1);
         command[0] = "true";

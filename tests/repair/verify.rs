@@ -66,7 +66,13 @@ fn gate_4_refuses_new_power() {
             fixed_with("bool done; function claim() external { require(!done); done = true; owner = msg.sender; }"),
             "[open-migration]",
         ),
-        (fixed_with("bool done; function step() external onlyOwner { require(!done); done = true; if (tips[owner] == 7) payable(owner).transfer(7); }"), "[migration-acts]"),
+        (
+            fixed_with(
+                "bool done; function step() external onlyOwner { require(!done); done = true; if (tips[owner] == 7) payable(owner).transfer(7); }",
+            ),
+            "[migration-acts]",
+        ),
+        (replaced(&fixed(), "+= msg.value;", "+= msg.value; assembly { sstore(IMPLEMENTATION, to) }"), "[proxy-slot]"),
         (fixed_with("/// @custom:oz-upgrades-unsafe-allow delegatecall\nfunction _later() private {}"), "[waiver]"),
         (
             replaced(&fixed(), "msg.sender == owner", "msg.sender == owner || uint160(msg.sender) == 0xbeef"),
@@ -84,11 +90,24 @@ fn gate_4_refuses_new_power() {
 #[test]
 fn a_guarded_migration_is_found_and_a_declared_function_is_listed() {
     let migration = "bool done; function migrate() external onlyOwner { require(!done); done = true; }";
-    let new = fixed_with(&format!("{migration}\nuint256 note; function jot(uint256 n) external onlyOwner {{ note = n; }}"));
+    let new =
+        fixed_with(&format!("{migration}\nuint256 note; function jot(uint256 n) external onlyOwner {{ note = n; }}"));
     let report = verify(&new, &["--allow-change", "jot"]).json();
     assert_eq!(report["verdict"], "accept", "{report:#}");
     assert_eq!(report["migration"], "0x8fd3ab80");
     assert!(report["gates"][3]["not_checked"].to_string().contains("jot(uint256)"));
+}
+
+#[test]
+fn gate_5_does_not_pass_what_calls_alone_would_miss() {
+    let branching = "bool done; function step() external onlyOwner { require(!done); done = true; if (tips[owner] == 7) tips[owner] = 8; }";
+    for (new, status, says) in [
+        (fixed_with(branching), "not-run", "the migration branches"),
+        (replaced(&fixed(), "{value: amount}", "{value: amount, gas: 3000000}"), "not-run", "limits the gas"),
+        (replaced(&fixed(), "emit Collected", "for (uint256 i; i < 2000; i++) {} emit Collected"), "fail", "now costs"),
+    ] {
+        assert_gate(&verify(&new, &["--gates", "5", "--fuzz-calls", "200"]).json(), 5, status, says);
+    }
 }
 
 #[test]

@@ -1,13 +1,17 @@
 //! Gate 5: everything but the bug behaves as before.
 
 use itertools::Itertools;
-use salve_core::{Gate, Measurements};
+use salve_core::{Class, GasChange, Gate, Measurements};
 use salve_harness::fuzz::{ChangedText, Comparison, Replay, compare, replay};
 
 use super::{
-    Checks, closed, files::changed_files, migration, names::entry_name, outside, pairs::Pair, tokens::added_ranges,
-    trial::Trial,
+    Checks, closed, files::changed_files, migration, names::entry_name, outside, pairs::Pair, powers::gas_limits,
+    tokens::added_ranges, trial::Trial,
 };
+
+const GAS_FACTOR: u64 = 3;
+/// Room for a few new storage slots, which can multiply the cost of a very cheap call.
+const GAS_MARGIN: u64 = 100_000;
 
 pub(super) fn check(trial: &Trial, measurements: &mut Measurements) -> Gate {
     let mut checks = Checks::default();
@@ -39,17 +43,41 @@ fn contract(trial: &Trial, pair: &Pair, measurements: &mut Measurements) -> Gate
             None => {
                 let compared = compare(comparison);
                 mined = compared.invariants;
+                costs(&compared.measurements.gas, &mut checks);
                 measurements.add(compared.measurements);
                 checks.absorb(compared.gate, None);
             }
         }
     });
+    out_of_reach(trial, pair, &mut checks);
     match compared {
         Err(gate) => checks.absorb(*gate, None),
         Ok(()) if !checks.has_failed() => outside::echidna(trial, pair, &mined, &mut checks),
         Ok(()) => {}
     }
     checks.into_gate(5)
+}
+
+/// A call that costs several times more can be as good as refused.
+fn costs(gas: &[GasChange], checks: &mut Checks) {
+    for GasChange { function, old, new } in
+        gas.iter().filter(|it| it.new > it.old * GAS_FACTOR && it.new > it.old + GAS_MARGIN)
+    {
+        checks.fail(format!("`{function}` now costs {new} gas, where it cost {old}"));
+    }
+}
+
+/// Changes whose effect no number of calls would be sure to show.
+fn out_of_reach(trial: &Trial, pair: &Pair, checks: &mut Checks) {
+    if let Some(place) = migration::fork(trial, pair) {
+        checks.gap(format!("the migration branches at {place}, and live state may take a way that no test did; name it with both `--migration` and `--allow-change` to accept that"));
+    }
+    let (old, new) = pair.located(trial);
+    // Such a limit is what stops a payee from blocking everyone else.
+    let is_the_fix = trial.targets_in(pair).iter().any(|it| it.finding.class == Class::DenialOfService);
+    if gas_limits(new) > gas_limits(old) && !is_the_fix && !pair.changed.iter().all(|it| trial.is_exempt(it)) {
+        checks.gap("the patch limits the gas of a call, which fails any callee that needs more; accept that with `--allow-change`");
+    }
 }
 
 /// Sets both versions up for `run`. The error is gate 5's result where that cannot be done.

@@ -5,9 +5,16 @@ use alloy_primitives::Bytes;
 use itertools::Itertools;
 use salve_evm::{Evm, Tx};
 use salve_harness::world::{Actor, ActorKind, World};
-use salve_solidity::model::{Callee, Env, Expr, ExprKind, LowLevel, Model};
+use salve_solidity::model::{Callee, Env, Expr, ExprKind, LowLevel, Model, Node, Stmt, StmtKind};
 
-use super::{Checks, Problem, names::entry_name, pairs::Pair, powers::new_selectors, trial::Trial};
+use super::{
+    Checks, Problem,
+    files::is_own,
+    names::{entry_name, place},
+    pairs::Pair,
+    powers::new_selectors,
+    trial::Trial,
+};
 
 const YEAR: u64 = 365 * 24 * 3600;
 
@@ -48,7 +55,10 @@ pub(super) fn check_guard(trial: &Trial, pair: &Pair, checks: &mut Checks) {
     let (Some(calldata), Some(signature)) = (&pair.migration, signature(pair)) else { return };
     // Its branches are not fuzzed, so a payment behind a rare condition would go unseen.
     if !trial.is_allowed(&signature) && reaches(trial, pair, &signature, |expr| acts_outside(&trial.new.model, expr)) {
-        let problem = Problem::new("migration-acts", format!("`{signature}` pays or calls out, where a migration only sets state"));
+        let problem = Problem::new(
+            "migration-acts",
+            format!("`{signature}` pays or calls out, where a migration only sets state"),
+        );
         checks.fail(problem.help("if it is meant, name it with both `--migration` and `--allow-change`"));
     }
     let world = match &pair.world {
@@ -65,6 +75,38 @@ pub(super) fn check_guard(trial: &Trial, pair: &Pair, checks: &mut Checks) {
                 .help("give it the same guard as the upgrade"),
         ),
         None => checks.held(format!("`{signature}` runs once, in the upgrade")),
+    }
+}
+
+/// Where the migration, in code that the patch wrote, chooses between two ways of succeeding.
+pub(super) fn fork(trial: &Trial, pair: &Pair) -> Option<String> {
+    let (model, signature) = (&trial.new.model, signature(pair).filter(|signature| !trial.is_allowed(signature))?);
+    let entries = model.entries(pair.new_id).into_iter().filter(|entry| entry_name(model, entry) == signature);
+    let mut found = None;
+    for function in entries.flat_map(|entry| model.reach(pair.new_id, entry.id)).map(|id| &model[id]) {
+        let before = trial.old.project.text(&model[function.span.file].path);
+        if !is_own(&trial.new.project, &model[function.span.file].path)
+            || before.is_some_and(|text| text.contains(model.text(function.span)))
+        {
+            continue;
+        }
+        function.walk(&mut |node| match node {
+            Node::Stmt(Stmt { kind: StmtKind::If { then, otherwise: None, .. }, .. }) if only_reverts(then) => {}
+            Node::Stmt(Stmt {
+                kind: StmtKind::If { .. } | StmtKind::Loop(_) | StmtKind::Switch { .. } | StmtKind::Try { .. },
+                span,
+            })
+            | Node::Expr(Expr { kind: ExprKind::Ternary { .. }, span, .. }) => found = found.or(Some(*span)),
+            _ => {}
+        });
+    }
+    found.map(|span| place(model, span))
+}
+
+fn only_reverts(stmt: &Stmt) -> bool {
+    match &stmt.kind {
+        StmtKind::Block(block) => block.stmts.first().is_some_and(only_reverts),
+        kind => matches!(kind, StmtKind::Revert { .. }),
     }
 }
 

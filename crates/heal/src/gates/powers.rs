@@ -1,9 +1,9 @@
 //! What the new code can do that the old could not.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::LazyLock};
 
 use alloy_json_abi::{JsonAbi, StateMutability};
-use alloy_primitives::{Address, U256};
+use alloy_primitives::{Address, U256, keccak256};
 use salve_solidity::model::{Builtin, Callee, Env, Expr, ExprKind, Model, Span};
 
 use super::{
@@ -29,7 +29,7 @@ pub(super) fn new_selectors(old: &JsonAbi, new: &JsonAbi) -> Vec<String> {
     entries(new).into_iter().filter(|signature| !before.contains(signature)).collect()
 }
 
-/// Each dangerous opcode and fixed address that the new contract has more of than the old.
+/// Each dangerous opcode, proxy slot and fixed address that the new contract has more of than the old.
 pub(super) fn gained(old: Located, new: Located) -> Vec<Problem> {
     let mut had: HashMap<Power, usize> = HashMap::new();
     for (power, _) in powers(old) {
@@ -41,11 +41,14 @@ pub(super) fn gained(old: Located, new: Located) -> Vec<Problem> {
         let problem = match power {
             // An address that the old code trusts may be named once more, in a guard for instance.
             Power::Address(_) if *left > 0 => continue,
-            Power::Opcode(_) if *left > 0 => {
+            Power::Opcode(_) | Power::ProxySlot(_) if *left > 0 => {
                 *left -= 1;
                 continue;
             }
             Power::Address(address) => Problem::new("fixed-address", format!("it adds the fixed address {address}")),
+            Power::ProxySlot(name) => {
+                Problem::new("proxy-slot", format!("it uses the proxy's {name} slot in one more place"))
+            }
             Power::Opcode(kind) => Problem::new(kind, format!("it adds a `{kind}`")),
         };
         problems.push(problem.at(&place(new.model, span)));
@@ -56,6 +59,8 @@ pub(super) fn gained(old: Located, new: Located) -> Vec<Problem> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Power {
     Opcode(&'static str),
+    /// One of the slots in which a proxy keeps its implementation, admin or beacon.
+    ProxySlot(&'static str),
     Address(Address),
 }
 
@@ -63,6 +68,7 @@ fn powers(Located { model, id }: Located) -> Vec<(Power, Span)> {
     let mut found = Vec::new();
     let mut visit = |expr: &Expr| {
         found.extend(dangerous_opcode(expr).map(|kind| (Power::Opcode(kind), expr.span)));
+        found.extend(proxy_slot(model, expr).map(|name| (Power::ProxySlot(name), expr.span)));
         found.extend(fixed_addresses(model, expr).map(|address| (Power::Address(address), expr.span)));
     };
     all_code(model, id).into_iter().for_each(|function| function.walk_exprs(&mut visit));
@@ -71,6 +77,29 @@ fn powers(Located { model, id }: Located) -> Vec<(Power, Span)> {
         values.chain(base.bases.iter().flat_map(|base| &base.args)).for_each(|value| value.walk(&mut visit));
     }
     found
+}
+
+fn proxy_slot(model: &Model, expr: &Expr) -> Option<&'static str> {
+    static SLOTS: LazyLock<[(U256, &str); 3]> = LazyLock::new(|| {
+        ["implementation", "admin", "beacon"]
+            .map(|name| (U256::from_be_bytes(keccak256(format!("eip1967.proxy.{name}")).0) - U256::ONE, name))
+    });
+    let value = model.constant(expr)?;
+    SLOTS.iter().find(|(slot, _)| *slot == value).map(|&(_, name)| name)
+}
+
+/// How many calls the contract makes with a stated limit on gas.
+pub(super) fn gas_limits(Located { model, id }: Located) -> usize {
+    let mut count = 0;
+    for function in all_code(model, id) {
+        function.walk_exprs(&mut |expr| {
+            let Some(call) = expr.as_call() else { return };
+            let limit =
+                if matches!(call.callee, Callee::Opcode("call")) { call.args.first() } else { call.gas.as_ref() };
+            count += usize::from(limit.is_some_and(|limit| !matches!(limit.kind, ExprKind::Env(Env::GasLeft))));
+        });
+    }
+    count
 }
 
 /// Constants that are used as an account: typed as one, compared with one, or called from assembly.

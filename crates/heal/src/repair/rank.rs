@@ -17,7 +17,13 @@ pub(super) fn best(attempts: &[Attempt]) -> Option<usize> {
     let key = |Attempt { aimed_at, candidate }: &Attempt| {
         let passes = candidate.gates.iter().filter(|gate| gate.status == GateStatus::Pass).count();
         let gas: i128 = candidate.measurements.gas.iter().map(|gas| i128::from(gas.new) - i128::from(gas.old)).sum();
-        (candidate.verdict() != Verdict::Accept, Reverse(aimed_at.len().max(candidate.closes.len())), Reverse(passes), diff_size(&candidate.diff), gas)
+        (
+            candidate.verdict() != Verdict::Accept,
+            Reverse(aimed_at.len().max(candidate.closes.len())),
+            Reverse(passes),
+            diff_size(&candidate.diff),
+            gas,
+        )
     };
     standing.min_by_key(|(_, attempt)| key(attempt)).map(|(index, _)| index)
 }
@@ -46,7 +52,9 @@ mod tests {
             diff: "+line\n".repeat(lines),
             closes: Vec::new(),
             migration: None,
-            gates: (1..=5).map(|number| Gate::new(number, if number == 5 { last_gate } else { GateStatus::Pass }, "")).collect(),
+            gates: (1..=5)
+                .map(|number| Gate::new(number, if number == 5 { last_gate } else { GateStatus::Pass }, ""))
+                .collect(),
             measurements: Measurements { gas, ..Measurements::default() },
         };
         Attempt { aimed_at: (0..findings).collect(), candidate }

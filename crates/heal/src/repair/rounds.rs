@@ -6,7 +6,11 @@ use itertools::Itertools;
 use salve_core::{Edit, Events, GateStatus, Origin, Phase, Stage, Verdict};
 use salve_rules::fix::{Patch, Proposals};
 
-use super::{model, rank::{self, Attempt}, trials::Trials};
+use super::{
+    model,
+    rank::{self, Attempt},
+    trials::Trials,
+};
 use crate::{HealError, gates::Baseline};
 
 const ROUNDS: u8 = 3;

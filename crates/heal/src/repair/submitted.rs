@@ -92,9 +92,8 @@ pub fn recheck(
         candidates[index] =
             Trials { baseline: &baseline, options, events }.judge(index, candidate, Ok(patched), &claim)?;
     }
-    let chosen = claimed.chosen.filter(|&index| {
-        candidates.get(index).is_some_and(|it| it.verdict() != Verdict::Refuse)
-    });
+    let chosen =
+        claimed.chosen.filter(|&index| candidates.get(index).is_some_and(|it| it.verdict() != Verdict::Refuse));
     Ok(status::report(baseline, candidates, chosen, unfixable.collect(), events))
 }
 

@@ -1,7 +1,16 @@
 //! The project's own forge or Hardhat tests.
 
-use std::{collections::BTreeMap, env, error::Error, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    env,
+    error::Error,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
+use ignore::WalkBuilder;
+use regex::bytes::Regex;
 use salve_exec::{Output, Program, tools};
 use salve_solidity::{
     compile::{compiler_for, solc_shim},
@@ -65,11 +74,36 @@ fn forge(project: &Project, file: &str, seed: u64, copy: &Copy) -> Outcome<Resul
 pub(super) fn forge_report(project: &Project, file: &str, seed: u64, copy: &Copy, flags: &[&str]) -> Outcome<String> {
     let forge = tools::find("forge").or_else(|| tools::cached_foundry("forge")).ok_or("forge is not installed")?;
     let solc = solc_shim(&compiler_for(project, &[file])?)?;
+    turn_ffi_off(&copy.root())?;
     let program = Program::new(forge).args(["test", "--json", "--offline", "--fuzz-seed", &seed.to_string(), "--use"]);
-    let program = program.arg(&solc).args(flags).env("FOUNDRY_FFI", "false").timeout(TIME_LIMIT);
+    let program = program.arg(&solc).args(flags).timeout(TIME_LIMIT);
     let output = copy.confine(program, [solc]).run()?;
     let report = output.stdout_text().lines().find(|line| line.starts_with('{')).map(str::to_owned);
     Ok(report.ok_or_else(|| no_report("forge", &output))?)
+}
+
+/// forge has no flag for it and ignores `FOUNDRY_FFI`, so the copy's own settings are changed: each profile, and each
+/// `forge-config` comment.
+fn turn_ffi_off(root: &Path) -> Outcome<()> {
+    let file = root.join("foundry.toml");
+    if file.is_file() {
+        let mut config: toml::Table = fs::read_to_string(&file)?.parse()?;
+        let profiles = config.entry("profile").or_insert_with(|| toml::Table::new().into());
+        let profiles = profiles.as_table_mut().ok_or("`profile` in foundry.toml is not a table")?;
+        profiles.entry("default").or_insert_with(|| toml::Table::new().into());
+        for profile in profiles.iter_mut().filter_map(|(_, profile)| profile.as_table_mut()) {
+            profile.insert("ffi".to_owned(), false.into());
+        }
+        fs::write(file, toml::to_string(&config)?)?;
+    }
+    let inline = Regex::new(r"(forge-config:[^\n]*\bffi\s*=\s*)true")?;
+    for entry in WalkBuilder::new(root).standard_filters(false).build() {
+        let entry = entry?;
+        if entry.file_type().is_some_and(|kind| kind.is_file()) && entry.path().extension() == Some("sol".as_ref()) {
+            fs::write(entry.path(), inline.replace_all(&fs::read(entry.path())?, b"${1}false"))?;
+        }
+    }
+    Ok(())
 }
 
 fn hardhat(copy: &Copy) -> Outcome<Results> {
