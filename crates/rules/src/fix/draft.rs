@@ -183,6 +183,22 @@ impl Draft<'_> {
         }
     }
 
+    /// Moves a function's body into a new internal one, which it calls after `first`, and gives that one's name.
+    /// `extra` is one more parameter for it, with the argument to pass.
+    pub(super) fn split(&mut self, function: &Function, first: &str, extra: Option<(&str, &str)>) -> Option<String> {
+        let (case, header) = (self.case, function.header);
+        let own = function.parameters.iter().map(|&id| &case.model[id]);
+        own.clone().all(|it| !it.name.is_empty()).then_some(())?;
+        let arguments = own.clone().map(|it| it.name.as_str()).chain(extra.map(|it| it.1)).join(", ");
+        let parameters = own.map(|it| case.text(it.span)).chain(extra.map(|it| it.0)).join(", ");
+        let inner = case.member_name(case.home(function)?, &format!("_{}", function.name));
+        let call = format!("{first}{}{inner}({arguments});", if function.returns.is_empty() { "" } else { "return " });
+        let returns = case.quote(Span { start: header.attributes_end, ..header.span });
+        let body = function.body.as_ref()?.span;
+        self.replace(body, code![braced(call), format!("\n\nfunction {inner}({parameters}) internal{returns} "), body]);
+        Some(inner)
+    }
+
     /// Lets a `pure` function read state.
     pub(super) fn allow_reads(&mut self, function: &Function) {
         if let (Mutability::Pure, Some(keyword)) = (function.mutability, function.header.mutability) {

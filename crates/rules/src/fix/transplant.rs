@@ -26,12 +26,14 @@ pub(super) struct Transplant<'a> {
     parallels: FxHashMap<Subject, Vec<&'a Expr>>,
     /// The locals of `to` that the code carried so far needs.
     needed: RefCell<Vec<VariableId>>,
+    /// Where the code goes, if that is fixed.
+    at: Option<u32>,
 }
 
 impl<'a> Transplant<'a> {
     pub(super) fn new(case: &Case<'a>, from: &'a Function, to: &'a Function) -> Self {
         let (given, parallels, needed) = Default::default();
-        let mut transplant = Self { case: *case, from, to, given, parallels, needed };
+        let mut transplant = Self { case: *case, from, to, given, parallels, needed, at: None };
         for (ours, theirs) in landmarks(from).into_iter().cartesian_product(landmarks(to)) {
             let mut bound = Vec::new();
             if transplant.unify(ours, theirs, &mut bound) {
@@ -41,6 +43,11 @@ impl<'a> Transplant<'a> {
             }
         }
         transplant
+    }
+
+    /// Fixes the byte at which the code goes. A local that is declared after it is replaced by its value.
+    pub(super) fn at(self, offset: u32) -> Self {
+        Self { at: Some(offset), ..self }
     }
 
     /// Says what a local of the source stands for.
@@ -120,7 +127,7 @@ impl<'a> Transplant<'a> {
         let alike = locals.filter(|theirs| theirs.ty == ours.ty && !theirs.name.is_empty()).collect_vec();
         let named = |theirs: &&Variable| {
             self.needed.borrow_mut().push(theirs.id);
-            theirs.name.clone()
+            self.value_if_later(theirs.id).unwrap_or_else(|| theirs.name.clone())
         };
         let inlined = || {
             let value = syntax::definition(self.from, id).filter(|value| !value.uses(id))?;
@@ -140,7 +147,13 @@ impl<'a> Transplant<'a> {
     fn adopt(&self, expr: &Expr) -> String {
         let used = expr.exprs().into_iter().filter_map(Expr::as_variable);
         self.needed.borrow_mut().extend(used.filter(|&id| syntax::is_local(self.case.model, id)));
-        self.case.operand(expr)
+        expr.as_variable().and_then(|id| self.value_if_later(id)).unwrap_or_else(|| self.case.operand(expr))
+    }
+
+    fn value_if_later(&self, local: VariableId) -> Option<String> {
+        let value =
+            syntax::definition(self.to, local).filter(|value| self.at.is_some_and(|at| at < value.span.start))?;
+        Some(self.case.operand(value))
     }
 
     /// Whether the span is a check that rests on the caller alone, and so must keep asking about the caller.
@@ -203,8 +216,8 @@ impl<'a> Transplant<'a> {
 }
 
 impl<'a> Case<'a> {
-    /// How a function names a variable, an entry or a field of the record that it works on.
-    pub(super) fn place_of(&self, function: &'a Function, id: VariableId) -> Option<String> {
+    /// How a function can, at byte `at`, name a variable, an entry or a field of the record that it works on.
+    pub(super) fn place_of(&self, function: &'a Function, id: VariableId, at: u32) -> Option<String> {
         let variable = &self.model[id];
         let mentioned =
             function.find(|expr| (syntax::container(expr) == Some(id) && !expr.ty.is_reference()).then_some(expr));
@@ -212,7 +225,8 @@ impl<'a> Case<'a> {
             (VariableKind::Field(record), ..) => {
                 let records =
                     function.exprs().into_iter().filter(|it| it.ty == Type::Struct(record) && it.as_call().is_none());
-                let record = records.min_by_key(|it| (it.as_variable().is_none(), it.span))?;
+                let is_ready = |it: &Expr| it.as_variable().is_some_and(|id| self.model[id].span.end <= at);
+                let record = records.min_by_key(|it| (!is_ready(it), it.as_variable().is_some(), it.span))?;
                 Some(format!("{}.{}", self.quote(record.span), variable.name))
             }
             (.., Some(place)) => Some(self.quote(place.span)),

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use salve_solidity::model::{
-    BinaryOp, Callee, Env, Expr, ExprKind, Function, Node, Span, Stmt, StmtKind, Type, VariableId,
+    BinaryOp, Callee, Env, Expr, ExprKind, Function, Node, Span, Stmt, StmtKind, Type, UnaryOp, VariableId,
 };
 
 use super::unchecked::CALL_FAILED;
@@ -93,6 +93,16 @@ fn success_branch<'a>(function: &Function, stmt: &'a Stmt, call: Span) -> Option
     matches!(then.kind, StmtKind::Block(_)).then(|| syntax::contents(then)).filter(|_| is_result)
 }
 
+/// The `return` of `if (!ok) { .. return; }`, where `call` set `ok` and the branch reads no storage.
+fn failure_exit<'a>(case: &Case<'a>, stmt: &'a Stmt, call: Span) -> Option<&'a Stmt> {
+    let StmtKind::If { condition, then, otherwise: None } = &stmt.kind else { return None };
+    let ExprKind::Unary { op: UnaryOp::Not, operand, .. } = &condition.kind else { return None };
+    let is_result = syntax::declaration(case.function(), operand.as_variable()?)?.span == call;
+    let (last, rest) = syntax::contents(then).split_last()?;
+    let is_plain = !then.has(in_storage) && !rest.iter().any(syntax::can_leave);
+    (is_result && is_plain && matches!(last.kind, StmtKind::Return(_))).then_some(last)
+}
+
 struct Step<'a> {
     stmt: &'a Stmt,
     /// What of it stays in place: all of it, or the condition of an `if` whose branch is made of further steps.
@@ -130,7 +140,7 @@ impl<'a> Run<'a> {
                 effects,
                 moves: !is_first && (is_late || is_book),
                 under,
-                leaves: syntax::can_leave(stmt),
+                leaves: syntax::can_leave(stmt) && failure_exit(case, stmt, stmts[0].span).is_none(),
             }
         };
         let mut steps = Vec::new();
@@ -174,8 +184,16 @@ impl<'a> Run<'a> {
         if let Some(branching) = self.steps.iter().find_map(|step| step.under.filter(|_| step.moves)) {
             lines.extend(self.handle_failure(draft, branching, on_failure, &kept)?);
         }
+        let call = self.steps.first()?.stmt.span;
+        for (index, step) in self.steps.iter().enumerate() {
+            if let Some(exit) = failure_exit(&self.case, step.stmt, call) {
+                let (saves, undo) = self.undo(self.steps[index..].iter().filter(|step| step.moves), &kept)?;
+                lines.extend(saves);
+                draft.before(exit.span, Code::lines(undo));
+            }
+        }
         lines.extend(self.steps.iter().filter(|step| step.moves).map(|step| Code::from(draft.take(step.stmt))));
-        draft.before(self.steps.first()?.stmt.span, Code::lines(lines));
+        draft.before(call, Code::lines(lines));
         Some(())
     }
 
@@ -252,31 +270,42 @@ impl<'a> Run<'a> {
         if otherwise.as_deref().is_some_and(syntax::reverts) {
             return Some(Vec::new());
         }
-        let function = self.case.function();
-        let (mut saves, mut undo) = (Vec::new(), Vec::new());
-        match on_failure {
-            OnFailure::Revert => undo.push(Code::from(draft.revert(function, &CALL_FAILED))),
+        let (saves, undo) = match on_failure {
+            OnFailure::Revert => (Vec::new(), vec![draft.revert(self.case.function(), &CALL_FAILED).into()]),
             OnFailure::Restore => {
                 let last_under = self.steps.iter().rposition(|step| step.under.is_some())?;
                 self.steps[last_under + 1..].iter().all(|step| !step.moves).then_some(())?;
-                for step in self.steps.iter().filter(|step| step.moves && step.under.is_some()) {
-                    let place = syntax::assigned(syntax::as_expr(step.stmt)?)?;
-                    (in_storage(place) && is_single_value(&place.ty) && self.case.effects_of(place).is_read_only())
-                        .then_some(())?;
-                    let known = kept.iter().find(|(value, _)| syntax::same_text(self.case.model, *value, place.span));
-                    let name =
-                        known.map_or_else(|| self.case.local_name(function, "previous", place.span), |it| it.1.clone());
-                    saves.extend(known.is_none().then(|| self.declare(&name, place)));
-                    undo.insert(0, format!("{} = {name};", self.case.quote(place.span)).into());
-                }
+                self.undo(self.steps.iter().filter(|step| step.moves && step.under.is_some()), kept)?
             }
-        }
+        };
         match otherwise.as_deref() {
             None => draft.replace(then.span, code![then.span, " else ", braced(Code::lines(undo))]),
             Some(_) if on_failure == OnFailure::Revert => return None,
             Some(otherwise) => draft.before(syntax::contents(otherwise).first()?.span, Code::lines(undo)),
         }
         Some(saves)
+    }
+
+    /// The lines that save what some writes replace, and the lines that put it back.
+    fn undo<'s>(
+        &self,
+        writes: impl Iterator<Item = &'s Step<'a>>,
+        kept: &[(Span, String)],
+    ) -> Option<(Vec<Code>, Vec<Code>)>
+    where
+        'a: 's,
+    {
+        let (case, mut saves, mut undo) = (self.case, Vec::new(), Vec::new());
+        for step in writes {
+            let place = syntax::assigned(syntax::as_expr(step.stmt)?)?;
+            (in_storage(place) && is_single_value(&place.ty) && case.effects_of(place).is_read_only()).then_some(())?;
+            let known = kept.iter().find(|(value, _)| syntax::same_text(case.model, *value, place.span));
+            let name =
+                known.map_or_else(|| case.local_name(case.function(), "previous", place.span), |it| it.1.clone());
+            saves.extend(known.is_none().then(|| self.declare(&name, place)));
+            undo.insert(0, format!("{} = {name};", case.quote(place.span)).into());
+        }
+        Some((saves, undo))
     }
 
     fn declare(&self, name: &str, value: &Expr) -> Code {

@@ -51,9 +51,13 @@ pub(super) fn snapshot<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         .or_else(|| model.members(token).into_iter().filter(|it| looks_back(it)).exactly_one().ok())?;
     let as_sibling = used.filter(|(sibling, _, when)| syntax::resolved(sibling, when).has(in_storage));
     let when = as_sibling
-        .and_then(|(sibling, _, when)| Transplant::new(case, sibling, function).carry(when.span))
+        .and_then(|(sibling, _, when)| Transplant::new(case, sibling, function).at(live.span.start).carry(when.span))
         .or_else(|| recorded_point(case))
-        .or_else(|| used.and_then(|(sibling, _, when)| Transplant::new(case, sibling, function).carry(when.span)))?;
+        .or_else(|| {
+            used.and_then(|(sibling, _, when)| {
+                Transplant::new(case, sibling, function).at(live.span.start).carry(when.span)
+            })
+        })?;
     let mut draft = case.draft(format!("weigh votes in {} at {when}", function.name));
     draft.replace(live.span, code![receiver.span, format!(".{}(", method.name), voter.span, format!(", {when})")]);
     Some(draft)
@@ -74,7 +78,7 @@ fn recorded_point(case: &Case<'_>) -> Option<String> {
         values.filter(move |(_, value)| is_past(syntax::resolved(function, value)))
     });
     let field = stored.map(|(field, _)| field).unique().exactly_one().ok()?;
-    case.place_of(case.function(), field)
+    case.place_of(case.function(), field, case.site().span.start)
 }
 
 /// The variables and fields that an assignment or a struct's constructor gives values to.
@@ -119,16 +123,16 @@ pub(super) fn wait<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         .flat_map(|it| stored_values(case, it))
         .any(|(id, value)| id == ready_at && is_now(value));
     let function = own().find(|it| it.uses(ready_at)).unwrap_or(entry);
-    let place = case.place_of(function, ready_at)?;
-    let due = match delay {
-        Some(delay) => format!("{place} + {}", case.model[delay].name),
-        None => (!stores_now).then_some(place)?,
-    };
     // The check must see the time before the function clears it.
     let first_effect = syntax::top_level(function).iter().find(|stmt| {
         let effects = case.effects_of_stmt(stmt);
         effects.writes_storage || effects.calls_out || effects.emits
     });
+    let place = case.place_of(function, ready_at, first_effect.map_or(function.span.end, |it| it.span.start))?;
+    let due = match delay {
+        Some(delay) => format!("{place} + {}", case.model[delay].name),
+        None => (!stores_now).then_some(place)?,
+    };
     let condition = Condition::compare("block.timestamp", ">=", &due);
     let is_wait = |check: &syntax::Check<'_>| {
         let waits = |&(part, wanted): &(&Expr, bool)| {

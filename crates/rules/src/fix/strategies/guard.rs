@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 use salve_solidity::model::{
-    Callee, Env, Expr, Function, FunctionKind, Invoked, Span, StmtKind, Type, Variable, VariableId, Visibility,
+    Callee, Env, Expr, Function, FunctionKind, Invoked, Mutability, Span, StmtKind, Type, Variable, VariableId,
+    Visibility,
 };
 
 use super::{broken_guard, roles};
@@ -93,6 +94,12 @@ pub(super) fn protect<'a>(
     if let Some(invocation) = source.invocations.iter().find(|it| it.span == span) {
         let Invoked::Modifier(modifier) = invocation.target else { return None };
         case.model.inherits(target.contract?, case.model[modifier].contract?).then_some(())?;
+        // A guard that skips the body without reverting would keep a stranger's ether.
+        let reverts = case
+            .reach(&case.model[modifier])
+            .flat_map(syntax::statements)
+            .any(|it| syntax::reverts(it) || syntax::as_check(it).is_some());
+        (reverts || target.mutability != Mutability::Payable).then_some(())?;
     }
     let callers = unguarded_calls(&case, target, source, span);
     match protection {
@@ -112,20 +119,14 @@ fn unguarded_calls(case: &Case<'_>, target: &Function, source: &Function, guard:
 
 /// Turns the body into an internal function, for the contract's own calls, behind a guarded public one.
 fn split(draft: &mut Draft<'_>, target: &Function, protection: Protection, guard: &str, calls: &[Span]) -> Option<()> {
-    let (case, header) = (draft.case, target.header);
-    let arguments = target.parameters.iter().map(|&id| case.model[id].name.as_str()).collect_vec();
-    (target.invocations.is_empty() && !arguments.contains(&"")).then_some(())?;
-    let inner = case.member_name(case.home(target)?, &format!("_{}", target.name));
-    let mut call =
-        format!("{}{inner}({});", if target.returns.is_empty() { "" } else { "return " }, arguments.join(", "));
-    match protection {
-        Protection::Modifier(_) => draft.add_modifier(target, guard),
-        Protection::Statement(_) => call = format!("{}\n\t{call}", guard.replace('\n', "\n\t")),
-    }
-    let returns = case.quote(Span { start: header.attributes_end, ..header.span });
-    let head = format!("{{\n\t{call}\n}}\n\nfunction {inner}{} internal{returns} ", case.quote(header.parameters));
-    let body = target.body.as_ref()?.span;
-    draft.replace(body, code![head, body]);
+    target.invocations.is_empty().then_some(())?;
+    let inner = match protection {
+        Protection::Modifier(_) => {
+            draft.add_modifier(target, guard);
+            draft.split(target, "", None)?
+        }
+        Protection::Statement(_) => draft.split(target, &format!("{guard}\n"), None)?,
+    };
     calls.iter().for_each(|&name| draft.replace(name, &inner));
     Some(())
 }
@@ -190,6 +191,22 @@ pub(super) fn allow_list<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     Some(draft)
 }
 
+/// Where anyone may run any function of a library on this storage, none may change an account that is stored here:
+/// the library's own address, or a role.
+pub(super) fn keep_target<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    case.is_rule("delegatecall-chosen-function").then_some(())?;
+    let (function, stmt) = (case.function(), case.stmt()?);
+    (!syntax::in_assembly(function, stmt.span) && !syntax::can_leave(stmt)).then_some(())?;
+    let mut draft = case.draft(format!("refuse a delegated call in {} that changes a stored account", function.name));
+    let visible = |it: &&Variable| it.contract == function.contract || it.visibility != Visibility::Private;
+    for account in case.model.state_variables(function.contract?).filter(|it| it.ty == Type::Address).filter(visible) {
+        let before = case.local_name(function, &format!("{}Before", account.name), stmt.span);
+        let check = draft.check(function, Condition::compare(&account.name, "==", &before), &UNAUTHORIZED);
+        draft.surround(stmt.span, |whole| code![format!("address {before} = {};\n", account.name), whole, "\n", check]);
+    }
+    Some(draft)
+}
+
 /// Lets the callers spend another's allowance who may do so in a sibling: an operator, or one whom the payer approved.
 pub(super) fn payer_as_sibling<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let &Facts::ArbitraryFrom { from, .. } = case.facts() else { return None };
@@ -238,6 +255,10 @@ pub(super) fn payer_is_caller<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let &Facts::ArbitraryFrom { from, .. } = case.facts() else { return None };
     let entry = case.entry();
     let mut draft = case.draft(format!("let {} take tokens from its caller only", entry.name));
+    let heeds_callers = case.own_functions().any(|it| it.has(|expr| syntax::is_sender(case.model, expr)));
+    if !heeds_callers && !case.effects_of_function(entry).writes_storage {
+        draft.changes_honest_use("this relay never asked who calls it; those who call for a payer are now refused");
+    }
     if case.model[from].ty == Type::Address {
         let check = draft.check(entry, Condition::compare(&case.model[from].name, "==", case.sender()), &UNAUTHORIZED);
         draft.at_start(entry, check)?;

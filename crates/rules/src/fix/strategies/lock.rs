@@ -23,7 +23,7 @@ const REENTERED: Complaint = Complaint { message: "reentrant call", error: "Reen
 
 /// Takes the lock that the contract already has, wherever it is missing.
 pub(super) fn own<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    let Facts::Reentrancy { lock: Some(lock), .. } = case.facts() else { return None };
+    let Facts::Reentrancy { lock: Some(lock), broken_lock: None, .. } = case.facts() else { return None };
     let Protection::Modifier(invocation) = lock.protection else { return None };
     let name = case.text(invocation);
     let mut draft = case.draft(format!("take {name} wherever the same state is used"));

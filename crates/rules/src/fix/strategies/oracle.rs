@@ -34,7 +34,7 @@ pub(super) fn check_age<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let check = match copied {
         Some(check) => check,
         None => {
-            let limit = &case.place_of(function, limit.or_else(|| limit_of_feed(case))?)?;
+            let limit = &case.place_of(function, limit.or_else(|| limit_of_feed(case))?, stmt.span.end)?;
             draft.check(function, Condition::compare(&format!("block.timestamp - {time}"), "<=", limit), &STALE)
         }
     };

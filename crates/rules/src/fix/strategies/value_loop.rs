@@ -1,13 +1,15 @@
 //! One payment that every iteration counts.
 
 use itertools::Itertools;
-use salve_solidity::model::{BinaryOp, Callee, Env, Expr, Function, LowLevel, Span, Stmt, StmtKind, Type};
+use salve_solidity::model::{
+    BinaryOp, Callee, Env, Expr, Function, Invocation, LowLevel, Span, Stmt, StmtKind, Type, VariableId,
+};
 
 use crate::{
     detect::Facts,
     fix::{
         case::Case,
-        change::code,
+        change::{Code, code},
         draft::Draft,
         refusal::{Complaint, Condition},
         syntax::{self, Check, Find},
@@ -50,78 +52,115 @@ fn purchase<'a>(case: &Case<'a>) -> Option<Purchase<'a>> {
     matches!(op, BinaryOp::Eq | BinaryOp::Ge).then_some(Purchase { function, whole_loop, check, op, price })
 }
 
-/// Declares the running total before the loop, and gives its name.
-fn start_total(draft: &mut Draft<'_>, purchase: &Purchase<'_>) -> String {
-    let name = draft.case.local_name(purchase.function, "totalDue", purchase.whole_loop.span);
-    draft.before(purchase.whole_loop.span, format!("{} {name} = 0;", draft.case.type_name(&Type::UINT256)));
-    name
-}
-
 /// Sums the prices, and makes the loop's own check once, on the sum.
 pub(super) fn total<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    let purchase = purchase(case)
-        .filter(|it| it.whole_loop.span.contains(it.check.stmt.span) && !syntax::can_leave(it.whole_loop))?;
+    let purchase = purchase(case).filter(|it| !syntax::can_leave(it.whole_loop))?;
+    let uses = purchase.whole_loop.exprs().into_iter().filter(|it| is_value(it));
+    purchase.check.stmt.span.contains(uses.exactly_one().ok()?.span).then_some(())?;
     let mut draft = case.draft(format!("compare the payment with the sum of the prices in {}", purchase.function.name));
-    let total = start_total(&mut draft, &purchase);
+    let total = case.local_name(purchase.function, "totalDue", purchase.whole_loop.span);
+    draft.before(purchase.whole_loop.span, format!("{} {total} = 0;", case.type_name(&Type::UINT256)));
     draft.replace_stmt(purchase.check.stmt.span, code![&total, " += ", purchase.price.span, ";"]);
     let paid = Condition::compare("msg.value", if purchase.op == BinaryOp::Eq { "==" } else { ">=" }, &total);
     let check = draft.check_like(purchase.function, purchase.check, paid, &UNDERPAID);
     draft.after(purchase.whole_loop.span, check);
-    book_prices(&mut draft, &purchase)?;
     Some(draft)
 }
 
-/// Keeps the check of each item, and refuses an item once the prices so far exceed the payment.
-pub(super) fn budget<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    let purchase = purchase(case)?;
-    let function = purchase.function;
-    let step = case.outwards().find(|site| purchase.whole_loop.span.contains(site.span))?;
-    let price = case.seen_from(function, purchase.price.span)?;
-    let mut draft = case.draft(format!("stop {} once the prices exceed the payment", function.name));
-    let total = start_total(&mut draft, &purchase);
-    let check = draft.check_like(function, purchase.check, Condition::compare("msg.value", ">=", &total), &UNDERPAID);
-    draft.before(step.statement, code![format!("{total} += {price};\n"), check]);
-    book_prices(&mut draft, &purchase)?;
-    Some(draft)
-}
-
-/// Where the item's check demands the exact price, its other uses of `msg.value` meant that price. Where it allows
-/// more, they could mean the change too, and nothing shows how that is shared.
-fn book_prices(draft: &mut Draft<'_>, purchase: &Purchase<'_>) -> Option<()> {
-    let (case, check) = (draft.case, purchase.check.stmt.span);
-    let in_loop = purchase.whole_loop.span.contains(check);
-    let scope = if in_loop { purchase.whole_loop.exprs() } else { case.function().exprs() };
-    let others = scope.into_iter().filter(|it| is_value(it) && !check.contains(it.span)).collect_vec();
-    match purchase.op {
-        BinaryOp::Eq if in_loop => {
-            others.iter().for_each(|it| draft.replace(it.unconverted().span, case.operand(purchase.price)))
-        }
-        BinaryOp::Eq => {}
-        _ => others.is_empty().then_some(())?,
-    }
-    Some(())
-}
-
-/// Accepts ether only with a batch of one.
-pub(super) fn single_use<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    let (function, stmt) = whole_loop(case)?;
-    let StmtKind::Loop(repeated) = &stmt.kind else { return None };
+/// The counter of `for (..; i < n; ..)`, and `n`.
+fn counter<'a>(case: &Case<'a>, whole_loop: &'a Stmt) -> Option<(&'a Expr, &'a Expr)> {
+    let StmtKind::Loop(repeated) = &whole_loop.kind else { return None };
     let counts = |side: &Expr| {
-        side.as_variable()
-            .is_some_and(|id| repeated.init.as_ref().is_some_and(|it| it.span.contains(case.model[id].span)))
+        side.as_variable().is_some_and(|id| {
+            syntax::is_local(case.model, id) && whole_loop.has(|it| syntax::assigned(it).is_some_and(|it| it.uses(id)))
+        })
     };
-    let (_, BinaryOp::Lt, count) = syntax::comparison_of(repeated.condition.as_ref()?, true, counts)? else {
-        return None;
+    let (index, op, count) = syntax::comparison_of(repeated.condition.as_ref()?, true, counts)?;
+    (op == BinaryOp::Lt).then_some((index, count))
+}
+
+/// Gives each item its price out of the payment and the last one all that is left, so that an item's own check and
+/// change work as they do for a batch of one.
+pub(super) fn share_out<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let (function, stmt) = whole_loop(case).filter(|(_, stmt)| !delegates(case, stmt.span))?;
+    let (index, count) = counter(case, stmt).map(|(index, count)| (case.text(index.span), case.operand(count)))?;
+    let StmtKind::Loop(repeated) = &stmt.kind else { return None };
+    let mut draft = case.draft(format!("share the payment out among the items in {}", function.name));
+    let is_amounts =
+        |id: &&VariableId| matches!(&case.model[**id].ty, Type::Array(element, _) if **element == Type::UINT256);
+    let is_unread = |id: &&VariableId| !repeated.body.uses(**id);
+    let price = match (purchase(case), function.parameters.iter().filter(is_amounts).filter(is_unread).exactly_one()) {
+        (Some(purchase), _) => syntax::as_operand(purchase.price, case.seen_from(function, purchase.price.span)?),
+        (None, Ok(&amounts)) => format!("{}[{index}]", case.model[amounts].name),
+        (None, Err(_)) => {
+            draft.changes_honest_use("the payment is split evenly, since nothing shows each item's part of it");
+            format!("msg.value / {count}")
+        }
     };
+    let [unspent, paid] = ["unspent", "paid"].map(|wish| case.local_name(function, wish, stmt.span));
+    let uint = case.type_name(&Type::UINT256);
+    let mut uses = repeated
+        .body
+        .exprs()
+        .into_iter()
+        .filter(|it| is_value(it))
+        .map(|it| it.unconverted().span)
+        .unique()
+        .collect_vec();
+    uses.iter().for_each(|&value| draft.replace(value, &paid));
+    if case.function().id != function.id && case.function().has(is_value) {
+        uses.push(take_as_parameter(&mut draft, &repeated.body, &paid)?);
+    }
+    let first = syntax::contents(&repeated.body).iter().find(|it| uses.iter().any(|&used| it.span.contains(used)))?;
+    let mut lines = vec![Code::from(format!("{uint} {paid} = {index} + 1 < {count} ? {price} : {unspent};"))];
+    if !case.file().checked_arithmetic {
+        lines.push(draft.check(function, Condition::compare(&unspent, ">=", &paid), &UNDERPAID));
+    }
+    lines.push(format!("{unspent} -= {paid};").into());
+    draft.before(stmt.span, format!("{uint} {unspent} = msg.value;"));
+    draft.before(first.span, Code::lines(lines));
+    Some(draft)
+}
+
+/// Has the function that the loop calls take its payment as a parameter, and gives the loop's call.
+fn take_as_parameter(draft: &mut Draft<'_>, body: &Stmt, share: &str) -> Option<Span> {
+    let (case, helper) = (draft.case, draft.case.function());
+    let name = case.local_name(helper, "paid", helper.span);
+    let parameter = format!("{} {name}", case.type_name(&Type::UINT256));
+    let calls = case.own_functions().flat_map(|it| it.exprs());
+    let calls =
+        calls.filter(|it| it.as_call().and_then(|call| case.model.target(case.contract(), call)) == Some(helper.id));
+    let (inside, outside): (Vec<&Expr>, Vec<&Expr>) = calls.partition(|call| body.span.contains(call.span));
+    let repeated = inside.into_iter().exactly_one().ok()?;
+    let append = |draft: &mut Draft<'_>, list: Span, item: &str| {
+        let comma = if helper.parameters.is_empty() { "" } else { ", " };
+        draft.replace(syntax::point(list, list.end - 1), format!("{comma}{item}"));
+    };
+    if helper.is_entry() {
+        let has_it_too = |it: &Invocation| {
+            case.entry().invocations.iter().any(|other| syntax::same_text(case.model, it.span, other.span))
+        };
+        helper.invocations.iter().all(has_it_too).then_some(())?;
+        let inner = draft.split(helper, "", Some((&parameter, "msg.value")))?;
+        draft.replace(repeated.as_call()?.name, inner);
+    } else {
+        append(draft, helper.header.parameters, &parameter);
+        outside.into_iter().for_each(|call| append(draft, call.span, "msg.value"));
+    }
+    append(draft, repeated.span, share);
+    let values = syntax::top_level(helper).iter().flat_map(|it| it.exprs()).filter(|it| is_value(it));
+    values.for_each(|it| draft.replace(it.unconverted().span, &name));
+    Some(repeated.span)
+}
+
+/// A batch of `delegatecall`s shows the whole payment to each, so it accepts ether only with a batch of one.
+pub(super) fn single_use<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
+    let (function, stmt) = whole_loop(case).filter(|(_, stmt)| delegates(case, stmt.span))?;
+    let (_, count) = counter(case, stmt)?;
     let mut draft = case.draft(format!("accept ether in {} only with a batch of one", function.name));
     let once = Condition::compare("msg.value", "==", "0").or(Condition::compare(&case.operand(count), "<=", "1"));
     let check = draft.check(function, once, &REUSED);
     draft.before(stmt.span, check);
-    if !delegates(case, stmt.span) {
-        draft.changes_honest_use(
-            "a paid batch of several is refused, since nothing shows each item's part of the payment",
-        );
-    }
     Some(draft)
 }
 
