@@ -61,7 +61,7 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Match {
     pub entry: Entry,
     pub similarity: f32,

@@ -10,6 +10,9 @@ pub enum KbError {
     Newer { file: PathBuf, found: u32, known: u32 },
     #[error("{0}; nothing was added")]
     Invalid(String),
+    /// From the process that searched on our behalf.
+    #[error("{0}")]
+    Relayed(String),
     #[error("Qdrant: {0}; QDRANT_URL must name its gRPC port, such as http://127.0.0.1:6334")]
     Qdrant(String),
 }

@@ -6,7 +6,7 @@ use crate::{Embedding, Entry, Kb, KbError, Partition};
 
 /// Two clean watches reach it.
 const KNOWN_FROM: f64 = 0.3;
-/// Each job carries a copy of the knowledge base, so what it learns by itself is bounded.
+/// Every verdict searches the bad fixes, so their number is bounded.
 const MOST_BAD_FIXES: u32 = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -56,18 +56,34 @@ impl KbSettings {
 pub struct Kb {
     store: Arc<Store>,
     index: Option<Arc<Index>>,
+    relay: Option<Arc<Search>>,
 }
+
+type Search = dyn Fn(Partition, &[Embedding], f32) -> Result<Vec<Vec<Match>>, String> + Send + Sync;
 
 impl Kb {
     /// Touches neither the disk nor the network.
     pub fn open(settings: &KbSettings) -> Result<Self, KbError> {
         let index = settings.qdrant_url.as_ref().map(|url| Index::new(url, settings.qdrant_api_key.clone()));
         let file = settings.data_dir.as_ref().map(|folder| folder.join("knowledge.sqlite"));
-        Ok(Self { store: Arc::new(Store::new(file)), index: index.transpose()?.map(Arc::new) })
+        Ok(Self { store: Arc::new(Store::new(file)), index: index.transpose()?.map(Arc::new), relay: None })
+    }
+
+    /// For a process with no files or network: `search` passes each search to one that has the real knowledge base.
+    pub fn relayed(
+        rewards: BTreeMap<String, f64>,
+        search: impl Fn(Partition, &[Embedding], f32) -> Result<Vec<Vec<Match>>, String> + Send + Sync + 'static,
+    ) -> Result<Self, KbError> {
+        let kb = Self { relay: Some(Arc::new(search)), ..Self::default() };
+        kb.import(&Export { rewards, ..Export::default() })?;
+        Ok(kb)
     }
 
     /// For each query, the entries of `partition` that are at least `least` alike, best first.
     pub fn search(&self, partition: Partition, queries: &[Embedding], least: f32) -> Result<Vec<Vec<Match>>, KbError> {
+        if let Some(relay) = &self.relay {
+            return relay(partition, queries, least).map_err(KbError::Relayed);
+        }
         let entries = self.entries(partition)?;
         let nearest = match &self.index {
             Some(index) => index.search(partition, &entries, queries, least)?,

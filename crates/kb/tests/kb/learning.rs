@@ -53,6 +53,12 @@ fn outcomes_promote_and_demote_a_fix() {
 
     let copy: Kb = serde_json::from_value(json!(kb)).unwrap();
     assert_eq!(copy.export().unwrap(), kb.export().unwrap());
+    let search = move |partition, queries: &[Embedding], least| {
+        copy.search(partition, queries, least).map_err(|it| it.to_string())
+    };
+    let relayed = Kb::relayed(kb.rewards().unwrap(), search).unwrap();
+    assert_eq!(relayed.search(Partition::BadFixes, &[Embedding::of_edit(DIFF)], ALIKE).unwrap(), found);
+    assert_eq!(relayed.rewards().unwrap(), kb.rewards().unwrap());
 }
 
 #[test]

@@ -29,7 +29,7 @@ impl Scanned {
         let model = Model::read(&project);
         assert_eq!(model.skipped, []);
         let mut found = detect(&model);
-        found.retain(|it| it.finding.severity.is_serious());
+        found.retain(|it| it.finding.severity.is_serious() || it.finding.rule == "divide-before-multiply");
         Self { proposals: propose(&project, &model, &found), project, found }
     }
 

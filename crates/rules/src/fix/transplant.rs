@@ -210,7 +210,10 @@ impl<'a> Transplant<'a> {
             (Field { field: a, .. }, Field { field: b, .. }) => a == b,
             (Property { property: a, .. }, Property { property: b, .. }) => a == b,
             (Index { .. }, Index { .. }) | (ExprKind::Delete(_), ExprKind::Delete(_)) => true,
-            _ => syntax::same_text(self.case.model, ours.span, theirs.span),
+            _ => {
+                let is_constant = |it: &Expr| self.case.model.constant(it).is_some();
+                syntax::same_text(self.case.model, ours.span, theirs.span) || is_constant(ours) && is_constant(theirs)
+            }
         }
     }
 }
