@@ -146,8 +146,10 @@ fn family(class: Class) -> Class {
 }
 
 impl Entry {
-    /// On one outside engine's word alone, a finding is a step less severe than that engine says.
+    /// On one outside engine's word alone, a finding is a step less severe than that engine says. A mere likeness
+    /// to a known bug is no second opinion.
     fn graded(mut self) -> Finding {
+        self.engines.retain(|&engine| engine != Engine::Threat);
         if matches!(self.engines[..], [Engine::Slither | Engine::Mythril | Engine::Review]) {
             self.finding.severity = match self.finding.severity {
                 Severity::High => Severity::Medium,

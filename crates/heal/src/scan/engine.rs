@@ -1,6 +1,6 @@
 //! What every engine hands back, and what they share.
 
-use std::{fmt::Display, ops::Range, path::Path, time::Duration};
+use std::{fmt::Display, ops::Range, panic, path::Path, thread::ScopedJoinHandle, time::Duration};
 
 use salve_core::{Class, Events, Finding, Lane, LaneOutcome, LaneReport, Phase, Severity, Stage};
 use salve_exec::{ExecError, Output, Program, Sandbox};
@@ -178,6 +178,10 @@ impl Claim {
             witness: None,
         }
     }
+}
+
+pub(super) fn joined<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
 }
 
 pub(super) fn reported(model: &Model) -> impl Iterator<Item = &File> {

@@ -12,7 +12,7 @@ mod slither;
 mod suppress;
 mod threat;
 
-use std::{panic, thread};
+use std::thread;
 
 pub use baseline::{Baseline, fingerprints};
 pub use route::route;
@@ -99,9 +99,6 @@ fn run_lanes(project: &Project, model: &Model, options: &ScanOptions, events: &E
         if !settings.rules.is_empty() {
             started.push(scope.spawn(|| patterns::run(model, &settings.rules)));
         }
-        if let Some(kb) = &options.kb {
-            started.push(scope.spawn(|| threat::run(model, kb)));
-        }
         if options.external {
             started.push(scope.spawn(|| slither::run(project, model, settings).announced(events)));
             started.push(scope.spawn(|| mythril::run(project, model, settings).announced(events)));
@@ -109,13 +106,17 @@ fn run_lanes(project: &Project, model: &Model, options: &ScanOptions, events: &E
         if let Some(models) = &options.models {
             started.push(scope.spawn(|| review::run(model, models).announced(events)));
         }
+        // Last, because the first engine to name a bug words it, and a likeness says the least.
+        if let Some(kb) = &options.kb {
+            started.push(scope.spawn(|| threat::run(model, kb)));
+        }
 
         let mut detections = detect(model);
         let mut runs = vec![Run::new(Engine::Rules)];
         if options.witnesses {
             runs.push(search_witnesses(project, model, &mut detections, options).announced(events));
         }
-        runs.extend(started.into_iter().map(|lane| lane.join().unwrap_or_else(|cause| panic::resume_unwind(cause))));
+        runs.extend(started.into_iter().map(engine::joined));
         (detections, runs)
     })
 }
