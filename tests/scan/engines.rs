@@ -1,4 +1,4 @@
-//! The engines of `--deep`: the witness search, Slither, Mythril and a model.
+//! The engines beside the rules: the knowledge base, the witness search, Slither, Mythril and a model.
 
 use std::{
     fs,
@@ -34,6 +34,21 @@ fn stand_in(scratch: &Scratch, script: &str) -> PathBuf {
     let path = scratch.write("stand-in", format!("#!/bin/sh\n{script}\n"));
     fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
     path
+}
+
+#[test]
+fn a_renamed_copy_of_a_known_bug_is_found() {
+    let known = SOUND.replace("= value;", "= value * block.chainid; if (value > 9) { delete note[address(this)]; }");
+    let copy = known.replace("note", "memo").replace("write", "store").replace("value", "amount");
+    let scratch = Scratch::with(&[("Known.sol", &known), ("src/Copy.sol", &copy), ("src/Other.sol", SOUND)]);
+    let add = ["kb", "add", "Known.sol", "--function", "write", "--class", "logic", "--title", "our incident"];
+    assert_eq!(scratch.salve(&add).code, 0);
+
+    let report = scan(&scratch, &["src"]).json();
+    let alike: Vec<_> = list(&report, "findings").iter().filter(|it| it["rule"] == "known-bug").collect();
+    let [found] = alike[..] else { panic!("{report}") };
+    assert_eq!([&found["function"], &found["severity"], &found["lanes"][0]], ["store", "low", "threat"]);
+    assert!(found["message"].as_str().unwrap().ends_with("our incident"));
 }
 
 #[test]

@@ -7,8 +7,8 @@ use salve_solidity::model::{FunctionKind, Model};
 use super::engine::{Claim, Engine, Run, one_line};
 
 /// From here a likeness supports another lane's finding of the same class in that function.
-const SUPPORTS: f32 = 0.7;
-/// From here it is reported by itself.
+const SUPPORTS: f32 = 0.6;
+/// From here it is reported by itself. A function with the bug fixed is often still 90% like it.
 const STANDS_ALONE: f32 = 0.95;
 
 pub(super) fn run(model: &Model, kb: &Kb) -> Run {
