@@ -56,7 +56,8 @@ impl Timelock {
 
     /// The earliest and the latest time that the old code suggests for this call.
     fn ready(&self, history: &[Past], call: &Call, now: &Evm) -> Option<(u64, u64)> {
-        let mut evm = self.old.evm.clone();
+        let began_bare = |(_, start): &&(Evm, Call)| history.first().is_some_and(|first| first.call.selector() == start.selector());
+        let mut evm = self.old.uninitialized.as_ref().filter(began_bare).map_or(&self.old.evm, |(bare, _)| bare).clone();
         let mut earlier: Vec<(u64, Vec<Change>)> = Vec::new();
         for past in history {
             (evm.block.timestamp, evm.block.number) = (past.timestamp, past.block);
