@@ -233,6 +233,9 @@ impl<'a> Builder<'a> {
     fn address(&mut self, variable: &Variable, place: Place, choices: &mut Choices) -> Result<Address, WorldError> {
         let uses = self.flow.uses(Source::Variable(variable.id));
         let mut name = Some(plain_name(&variable.name)).filter(|name| !name.is_empty()).unwrap_or("account".to_owned());
+        if let ([keeper], true) = (&uses.keepers[..], name.len() < 3) {
+            name = plain_name(keeper);
+        }
         let guessed = guess::mock_kind(self.model, &name, &uses);
         if let Some(item) = place.item {
             name = format!("{}{}", name.strip_suffix('s').unwrap_or(&name), item + 1);

@@ -4,7 +4,7 @@ use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Address, B256, Bytes, I256, U256, uint};
 use alloy_sol_types::SolCall;
 use salve_evm::{Evm, Trace};
-use salve_solidity::model::{ContractId, FunctionId, FunctionKind, Model, Mutability, Type};
+use salve_solidity::model::{ContractId, FunctionId, FunctionKind, Model, Mutability, Type, VariableId};
 
 use super::{
     Actor, ActorKind, Mock, MockKind, ProxyKind, Purpose, Setup, Subject, World, WorldError, WorldOptions,
@@ -176,6 +176,14 @@ impl<'a> Builder<'a> {
         let Some(selector) = model.selector(function.id) else { return Ok(()) };
         if function.returns.is_empty() || kind.runtime().windows(4).any(|bytes| bytes == selector) {
             return Ok(());
+        }
+        // A conversion is one for one, like every other price at rest.
+        let is_amount = |&id: &VariableId| model[id].ty == Type::UINT256;
+        if let ([returned], Some(position)) = (&function.returns[..], function.parameters.iter().position(is_amount))
+            && is_amount(returned)
+            && guess::converts(&function.name)
+        {
+            return self.tell(mock, mocks::mockEchoCall { selector: selector.into(), position: U256::from(position) });
         }
         let mut words = Vec::new();
         for returned in function.returns.iter().map(|&id| &model[id]) {

@@ -36,6 +36,8 @@ pub(super) struct Uses {
     /// It is compared with the caller, or looked up by the caller as a condition.
     pub(super) guards: bool,
     pub(super) signs: bool,
+    /// The names of the state variables and fields that it is stored in.
+    pub(super) keepers: Vec<String>,
     /// It is sent ether.
     pub(super) paid: bool,
     /// It is compared with the time.
@@ -77,7 +79,9 @@ impl<'a> Flow<'a> {
         let mut all = Uses::default();
         for reached in self.reached(source) {
             if let Source::Variable(variable) = reached {
-                all.types.extend(self.contract_type(&self.model[variable].ty));
+                let variable = &self.model[variable];
+                all.types.extend(self.contract_type(&variable.ty));
+                all.keepers.extend(variable.function.is_none().then(|| variable.name.clone()));
             }
             let Some(uses) = self.uses.get(&reached) else { continue };
             all.types.extend(&uses.types);

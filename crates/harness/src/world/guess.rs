@@ -43,7 +43,11 @@ pub(super) fn numbers(
     block: &Block,
     seen: &[U256],
 ) -> Vec<U256> {
-    let words = words(name);
+    // A terse parameter is known by the variable that keeps it.
+    let mut words = words(name);
+    if words.iter().all(|word| word.len() < 3 || ["value", "new", "next"].contains(&word.as_str())) {
+        words = self::words(&uses.keepers.join("_"));
+    }
     let has = |list| has(&words, list);
     let (now, height) = (u128::from(block.timestamp), u128::from(block.number));
     let later = now + (7 + position as u128) * DAY;
@@ -130,6 +134,11 @@ fn kind_with(has: impl Fn(&str) -> bool) -> Option<MockKind> {
     } else {
         None
     }
+}
+
+/// Whether a function's name says that it turns one amount into another.
+pub(super) fn converts(function: &str) -> bool {
+    has(&words(function), "consult quote convert preview amount value to by deposit redeem withdraw wrap unwrap swap")
 }
 
 pub(super) fn is_uptime_feed(name: &str) -> bool {

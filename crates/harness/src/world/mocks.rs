@@ -10,6 +10,7 @@ use super::MockKind;
 
 sol! {
     function mockAnswer(bytes4 selector, bytes answer);
+    function mockEcho(bytes4 selector, uint256 position);
     function mockFail(bool value);
     function mockStyle(uint8 value);
     function mockKeepHistory();

@@ -20,6 +20,8 @@ const FRESH_STEPS: usize = 240;
 /// Honest calls in the search of a contract other than the one in which the witness was found.
 const RENEWED_STEPS: usize = 2000;
 
+const WAITS: [u64; 3] = [0, 3 * 86_400, 60 * 86_400];
+
 /// The gate, and the targets that are closed.
 pub(super) fn check(trial: &Trial) -> (Gate, Vec<usize>) {
     let mut checks = Checks::default();
@@ -62,7 +64,13 @@ pub(super) fn triggers(trial: &Trial, pair: &Pair, old: &World) -> Vec<Box<dyn T
 pub(super) fn sequences(trial: &Trial, pair: &Pair) -> Vec<Vec<Call>> {
     let witnesses = trial.targets_in(pair).into_iter().filter_map(|detection| detection.finding.witness.as_ref());
     let replays = witnesses.filter_map(|witness| Replay::of(witness).ok());
-    replays.filter(|replay| !replay.uninitialized).map(|replay| replay.calls).collect()
+    let sequences = replays.filter(|replay| !replay.uninitialized).map(|replay| replay.calls);
+    // With a wait before its last call, a witness of a missing delay is honest use that random calls seldom find.
+    let waited = |mut calls: Vec<Call>, seconds: u64| {
+        let last = calls.pop().map(|last| if seconds > 0 { last.after(seconds) } else { last });
+        calls.into_iter().chain(last).collect()
+    };
+    sequences.flat_map(|calls| WAITS.map(|seconds| waited(calls.clone(), seconds))).collect()
 }
 
 /// The accounts that hold the role which the old code suggests for an unguarded function.

@@ -2,6 +2,7 @@
 
 use alloy_json_abi::StateMutability;
 use alloy_primitives::{Address, Selector, U256};
+use itertools::Itertools;
 use salve_evm::{Callback, Evm, Trace, Tx};
 use salve_harness::{
     fuzz::{Allowed, Call, Past, Run, Trigger},
@@ -13,11 +14,15 @@ use salve_solidity::model::FunctionId;
 use super::{
     Author, Rule,
     arguments::borrowed,
-    target::{Entries, Pcs, Target, account_name, at_once, function_name, outgoing, same_shape, simulate, trial},
+    target::{
+        Entries, Pcs, Target, account_name, at_once, function_name, names, outgoing, same_shape, simulate, trial,
+    },
 };
 
 /// Less than a storage read for each entry is no loop over them.
 const LEAST_GAS_EACH: u64 = 100;
+
+const MAX_REFUSERS: usize = 6;
 
 pub(super) struct Blocking {
     entries: Entries,
@@ -31,35 +36,51 @@ impl Blocking {
     }
 }
 
-/// What the call does when every wallet accepts and no ether was forced in.
-fn unhindered(world: &World, evm: &mut Evm, history: &[Past], call: &Call) -> Trace {
-    let forced =
-        history.iter().filter(|past| past.call.to == FORCER).fold(U256::ZERO, |sum, past| sum + past.call.value);
-    let mark = evm.mark();
-    let accepted = at_once(call).with_callback(Callback::Accept);
-    let mut trace = simulate(evm, &accepted);
-    if !trace.succeeded() && !forced.is_zero() {
-        evm.set_balance(world.target, evm.balance(world.target).saturating_sub(forced));
-        trace = accepted.run(evm);
-    }
-    evm.rollback(mark);
-    trace
+/// Makes a wallet of each payee that refused in this run, so that it accepts from now on.
+fn appease(world: &World, evm: &mut Evm, trace: &Trace) {
+    let refusers =
+        outgoing(world, trace).filter(|frame| !frame.succeeded() && !frame.value.is_zero() && frame.input.is_empty());
+    refusers.filter(|frame| frame.to != world.target).for_each(|frame| evm.make_wallet(frame.to));
 }
 
-/// Whether some function gives the account this much more than it would have got before.
-fn can_collect(world: &World, before: &mut Evm, after: &mut Evm, account: Address, amount: U256) -> bool {
+/// What the call does when every payee accepts and no ether was forced in, and the state that it leaves.
+fn unhindered(world: &World, evm: &Evm, history: &[Past], call: &Call) -> (Trace, Evm) {
+    let (mut evm, accepted) = (evm.clone(), at_once(call).with_callback(Callback::Accept));
+    let mut trace = accepted.run(&mut evm);
+    for _ in 0..MAX_REFUSERS {
+        if trace.succeeded() {
+            return (trace, evm);
+        }
+        appease(world, &mut evm, &trace);
+        trace = accepted.run(&mut evm);
+    }
+    if !trace.succeeded() {
+        let forced = history.iter().filter(|past| past.call.to == FORCER).map(|past| past.call.value).sum();
+        evm.set_balance(world.target, evm.balance(world.target).saturating_sub(forced));
+        trace = accepted.run(&mut evm);
+    }
+    (trace, evm)
+}
+
+/// Whether some call, by the account or by `helper`, gives it this much more than it would have got before.
+fn can_collect(world: &World, [before, after]: [&Evm; 2], [account, helper]: [Address; 2], amount: U256) -> bool {
+    let mut states = [before.clone(), after.clone()];
+    states.iter_mut().for_each(|evm| evm.make_wallet(account));
     let functions = world.subject.artifact().abi.functions();
-    functions.filter(|function| function.state_mutability == StateMutability::NonPayable).any(|function| {
-        let mut call = Call::new(account, world.target, []);
-        call.data = borrowed(world, function, Some(&call));
-        let [was, is] = [&mut *before, &mut *after].map(|evm| {
-            let paid = |trace: &Trace| {
-                trace.transfers().filter(|frame| frame.to == account).map(|frame| frame.value).sum::<U256>()
-            };
-            trial(evm, &[&call], |_, trace| paid(trace)).unwrap_or_default()
-        });
+    let functions = functions.filter(|function| function.state_mutability == StateMutability::NonPayable);
+    functions.cartesian_product([account, helper]).any(|(function, from)| {
+        let call =
+            Call::new(from, world.target, borrowed(world, function, Some(&Call::new(account, world.target, []))));
+        let paid = |trace: &Trace| {
+            trace.transfers().filter(|frame| frame.to == account).map(|frame| frame.value).sum::<U256>()
+        };
+        let [was, is] = states.each_mut().map(|evm| trial(evm, &[&call], |_, trace| paid(trace)).unwrap_or_default());
         is.checked_sub(was) == Some(amount)
     })
+}
+
+fn pays_itself(world: &World, trace: &Trace) -> bool {
+    outgoing(world, trace).any(|frame| frame.to == world.target && !frame.succeeded() && !frame.value.is_zero())
 }
 
 impl Rule for Blocking {}
@@ -72,7 +93,7 @@ impl Trigger for Blocking {
             && if old.trace.succeeded() {
                 pushes && (self.author == Author::Person || matches!(call.callback, Callback::Reenter(_)))
             } else {
-                unhindered(world, &mut old.before, old.history, call).succeeded()
+                pays_itself(world, old.trace) || unhindered(world, &old.before, old.history, call).0.succeeded()
             };
         if fired { vec![Allowed::Declared] } else { Vec::new() }
     }
@@ -80,9 +101,11 @@ impl Trigger for Blocking {
     /// Every payment that the old code meant to make is made, or can now be collected in full.
     fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
         let world = old.world;
-        let mut meant_state = old.before.clone();
-        let meant = unhindered(world, &mut old.before, old.history, old.call);
-        at_once(old.call).with_callback(Callback::Accept).run(&mut meant_state);
+        let (meant, meant_state) = unhindered(world, &old.before, old.history, old.call);
+        // A contract that cannot be paid by itself gives no run to compare with, so its invariants alone judge.
+        if !meant.succeeded() {
+            return pays_itself(world, &meant);
+        }
         let paid = |trace: &Trace| trace.transfers().map(|frame| (frame.to, frame.value)).collect::<Vec<_>>();
         let mut owed = paid(&meant);
         for payment in paid(new.trace) {
@@ -99,9 +122,9 @@ impl Trigger for Blocking {
             is == change.after || owed.iter().any(|(_, value)| is.abs_diff(change.after) == *value)
         });
         keeps_books
-            && owed
-                .iter()
-                .all(|&(account, _)| can_collect(world, &mut meant_state, &mut new.after, account, due(account)))
+            && owed.iter().all(|&(account, _)| {
+                can_collect(new.world, [&meant_state, &new.after], [account, old.call.from], due(account))
+            })
     }
 }
 
@@ -126,8 +149,12 @@ impl Hazard for Blocking {
         let (world, evm) = (scene.world, &mut *scene.evm);
         let trace =
             Some(simulate(evm, call)).filter(|trace| !trace.succeeded() && self.entries.include(world, call))?;
-        let refuser = trace.frames.iter().find(|frame| frame.wallet && !frame.succeeded()).map(|frame| frame.to);
-        if refuser == Some(call.from) || !unhindered(world, evm, scene.history, call).succeeded() {
+        let refuser = outgoing(world, &trace)
+            .find(|frame| !frame.succeeded() && (frame.wallet || !frame.value.is_zero()))
+            .map(|frame| frame.to);
+        if refuser.is_some_and(|payee| payee == call.from || names(&call.data, payee))
+            || !unhindered(world, evm, scene.history, call).0.succeeded()
+        {
             return None;
         }
         let cause = refuser.map_or("ether was forced in".to_owned(), |wallet| {

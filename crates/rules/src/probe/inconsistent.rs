@@ -114,12 +114,18 @@ impl Trigger for Inconsistent {
         if write.old != write.before || !self.books.iter().any(|(name, _)| Some(name) == write.variable.as_ref()) {
             return false;
         }
-        let sibling = self.sibling_run(old.world, &old.before, old.call);
+        // The sibling keeps the books of its caller, and here that may be any account that the call names.
+        let mut accounts = vec![old.call.from];
+        rewrite(old.world, old.call, |_, leaf| accounts.extend(leaf.as_address()));
+        let calls = accounts.into_iter().flat_map(|from| {
+            [old.call.clone(), with_amount(old.world, old.call, U256::ZERO)].map(|call| Call { from, ..call })
+        });
+        let mut sibling = calls.flat_map(|call| self.sibling_run(old.world, &old.before, &call).changes);
+        let as_in_sibling = sibling.any(|it| (it.before, it.after) == (write.before, write.new));
         let mut amounts: Vec<U256> = old.trace.changes.iter().map(|it| it.after.abs_diff(it.before)).collect();
         amounts.extend(old.trace.transfers().map(|frame| frame.value));
         rewrite(old.world, old.call, |_, leaf| amounts.extend(leaf.as_uint().map(|(amount, _)| amount)));
-        sibling.changes.iter().any(|it| (it.before, it.after) == (write.before, write.new))
-            || amounts.contains(&write.new.abs_diff(write.before))
+        as_in_sibling || amounts.contains(&write.new.abs_diff(write.before))
     }
 }
 

@@ -3,7 +3,9 @@
 use alloy_primitives::B256;
 use itertools::Itertools;
 use salve_harness::world::written;
-use salve_solidity::model::{Callee, Env, Expr, ExprKind, FunctionId, Type, VariableId, VariableKind};
+use salve_solidity::model::{
+    Callee, Env, Expr, ExprKind, Function, FunctionId, Node, Span, StmtKind, Type, VariableId, VariableKind,
+};
 
 use super::target::Target;
 use crate::analysis::Guard;
@@ -92,10 +94,37 @@ pub(super) fn named_holder(target: &Target<'_>, intended: &[Guard]) -> Option<Va
     let model = target.model;
     let accounts =
         |function: FunctionId| model[function].parameters.iter().copied().filter(|&id| model[id].ty == Type::Address);
-    let asks_about_account = |guard: &Guard| {
-        let words =
-            model.text(guard.protection.span()).split(|letter: char| !letter.is_alphanumeric() && letter != '_');
-        words.cartesian_product(accounts(guard.entry).collect_vec()).any(|(word, id)| word == model[id].name)
+    let mentions = |span: Span, id: VariableId| {
+        model
+            .text(span)
+            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+            .any(|word| word == model[id].name)
     };
-    accounts(target.detection.entry).next().filter(|_| intended.iter().all(asks_about_account))
+    let asks_about_account = |guard: &Guard| accounts(guard.entry).any(|id| mentions(guard.protection.span(), id));
+    let theirs =
+        intended.iter().flat_map(|guard| accounts(guard.entry).filter(|&id| mentions(guard.protection.span(), id)));
+    let namesakes = theirs.map(|id| &model[id].name).collect_vec();
+    let step = target.detection.route.iter().find(|site| site.function == target.detection.entry);
+    let rank = |&id: &VariableId| {
+        (!namesakes.contains(&&model[id].name), !step.is_some_and(|site| mentions(site.statement, id)))
+    };
+    accounts(target.detection.entry).min_by_key(rank).filter(|_| intended.iter().all(asks_about_account))
+}
+
+/// A modifier of the faulty function that looks at the caller and cannot stop anyone.
+pub(super) fn toothless(target: &Target<'_>) -> Option<FunctionId> {
+    let mut modifiers = target.model.modifiers(target.contract, target.detection.entry).map(|(_, modifier)| modifier);
+    let is_toothless = |modifier: &&Function| {
+        let (mut looks, mut acts) = (false, false);
+        modifier.walk(&mut |node| match node {
+            Node::Stmt(stmt) => acts |= matches!(stmt.kind, StmtKind::Revert { .. }),
+            Node::Expr(expr) => {
+                looks |= matches!(expr.kind, ExprKind::Env(Env::MsgSender));
+                acts |= matches!(expr.kind, ExprKind::Assign { .. })
+                    || expr.as_call().is_some_and(|call| !call.args.is_empty());
+            }
+        });
+        looks && !acts
+    };
+    modifiers.find(is_toothless).map(|modifier| modifier.id)
 }

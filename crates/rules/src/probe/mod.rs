@@ -124,7 +124,7 @@ impl Probe {
             (_, Class::ShareInflation) => Box::new(inflation::Inflation::new(&target, author)),
             (_, Class::SpotPrice) => Box::new(spot_price::SpotPrice::new(&target)),
             (_, Class::FlashVote) => Box::new(vote::FlashVote::new(&target)),
-            (Facts::Timelock { .. }, _) => Box::new(timelock::Timelock::new(&target)),
+            (Facts::Timelock { queue, delay, .. }, _) => Box::new(timelock::Timelock::new(&target, *queue, *delay)),
             (_, Class::MissingTimelock) => Box::new(timelock::Shortcut::new(&target)),
             (_, Class::BadRandomness | Class::Timestamp) => Box::new(foresight::Foresight::new(&target)),
             (_, Class::FrontRunning) if front_running::is_approval(&target) => {

@@ -5,7 +5,7 @@ use alloy_sol_types::{SolCall, sol};
 use salve_evm::{Evm, Trace};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
-    witness::{Check, Harm, Hazard, Hunt, Scene},
+    witness::{Check, Harm, Hazard, Hunt, Replay, Scene},
     world::{ActorKind, MockKind, World, mocks::mockAgeCall},
 };
 use salve_solidity::model::{ExprKind, VariableId};
@@ -68,7 +68,27 @@ fn answers(world: &World, evm: &mut Evm, trace: &Trace, site: &Pcs) -> Vec<Answe
     asked.map(|frame| frame.to).filter_map(answer).collect()
 }
 
-impl Rule for StaleOracle {}
+impl Rule for StaleOracle {
+    /// An answer that is just within the contract's own limit must still do.
+    fn overreach(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
+        let (last, first) = witness.calls.split_last()?;
+        let [mut old_evm, mut new_evm] = [old.evm.clone(), new.evm.clone()];
+        first.iter().for_each(|call| drop((call.run(&mut old_evm), call.run(&mut new_evm))));
+        let age = self.limit.as_ref()?.read(old, &mut old_evm).checked_sub(U256::ONE)?;
+        let trace = simulate(&mut old_evm, last);
+        let feeds = answers(old, &mut old_evm, &trace, &self.site).into_iter();
+        let calls: Vec<Call> =
+            feeds.map(|it| Call::new(last.from, it.feed, mockAgeCall { value: age }.abi_encode())).collect();
+        let calls: Vec<&Call> = calls.iter().chain([last]).collect();
+        let [worked, works] = [&mut old_evm, &mut new_evm].map(|evm| trial(evm, &calls, |_, _| ()).is_some());
+        (worked && !works).then(|| {
+            format!(
+                "{} refuses an answer that is {age} seconds old, which is within the contract's limit",
+                function_name(old, last)
+            )
+        })
+    }
+}
 
 impl Trigger for StaleOracle {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {

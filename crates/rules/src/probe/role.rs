@@ -65,6 +65,12 @@ impl Role {
             Facts::MissingGuard { .. } | Facts::IneffectiveGuard { predicate: None, .. } if !looked_up.is_empty() => {
                 (members(looked_up).0, true)
             }
+            Facts::MissingGuard { .. }
+                if let stated = Test::stated(target)
+                    && !stated.is_empty() =>
+            {
+                (stated, true)
+            }
             Facts::MissingGuard { intended, .. }
                 if let idle = intent::idle(target, intended)
                     && !idle.is_empty() =>
@@ -182,7 +188,11 @@ impl Test {
             }
             _ => {}
         };
-        target.expr(site.function, site.span).into_iter().for_each(|condition| condition.walk(&mut read));
+        match (&target.detection.facts, intent::toothless(target)) {
+            (Facts::MissingGuard { .. }, Some(modifier)) => model[modifier].walk_exprs(&mut read),
+            (Facts::MissingGuard { .. }, None) => {}
+            _ => target.expr(site.function, site.span).into_iter().for_each(|condition| condition.walk(&mut read)),
+        }
         tests
     }
 

@@ -20,11 +20,18 @@ sol! {
 
 pub(super) struct SpotPrice {
     entries: Entries,
+    /// A view may go on quoting the spot price, as long as nothing acts on it.
+    acting: Entries,
 }
 
 impl SpotPrice {
     pub(super) fn new(target: &Target<'_>) -> Self {
-        Self { entries: target.entries.clone() }
+        let functions = [target.detection.entry].into_iter().chain(target.detection.other_entries.iter().copied());
+        let acting = target.selectors(&functions.filter(|&id| !target.model[id].is_read_only()).collect::<Vec<_>>());
+        Self {
+            entries: target.entries.clone(),
+            acting: if acting.0.is_empty() { target.entries.clone() } else { acting },
+        }
     }
 }
 
@@ -73,12 +80,12 @@ impl Trigger for SpotPrice {
 
 impl Hazard for SpotPrice {
     fn entries(&self) -> &[Option<Selector>] {
-        &self.entries.0
+        &self.acting.0
     }
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
         let (world, attacker) = (hunt.world, hunt.attacker());
-        let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
+        let Some(entry) = hunt.pick(&self.acting.0) else { return Vec::new() };
         let mut endings = Vec::new();
         for push in
             world.mocks_of(MockKind::Pair).flat_map(|pair| [1, -1].map(|value| skew(attacker, pair.address, value)))
@@ -94,7 +101,7 @@ impl Hazard for SpotPrice {
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
         let settling = Some(settling(world, evm, call.from))
-            .filter(|calls| !calls.is_empty() && self.entries.include(world, call))?;
+            .filter(|calls| !calls.is_empty() && self.acting.include(world, call))?;
         let mut gauges = [Gauge::holdings(world, call.from), Gauge::assets(world, world.target)].concat();
         // A view that quotes the price moves with it whatever the call does.
         let settled: Vec<&Call> = settling.iter().collect();

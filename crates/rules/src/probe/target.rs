@@ -54,8 +54,12 @@ impl<'a> Target<'a> {
                 | Facts::StaleOracle { .. }
         );
         let reaching = model.entries(contract).into_iter().map(|entry| entry.id);
+        let shared = match detection.facts {
+            Facts::MissingGuard { .. } => super::intent::toothless(&target),
+            _ => is_local.then_some(detection.site.function),
+        };
         let reaching =
-            reaching.filter(|&entry| is_local && model.reach(contract, entry).contains(&detection.site.function));
+            reaching.filter(|&entry| shared.is_some_and(|shared| model.reach(contract, entry).contains(&shared)));
         let named = [detection.entry].into_iter().chain(detection.other_entries.iter().copied());
         target.entries = target.selectors(&named.chain(reaching).unique().collect::<Vec<_>>());
         if target.entries.0.is_empty() {

@@ -1,6 +1,7 @@
 //! A queued action that runs before its delay has passed. The time at which it is ready is learnt from the old run:
 //! a moment that the queueing call stored and the action never looks at, or else the queueing time plus the delay.
 
+use alloy_dyn_abi::DynSolValue;
 use alloy_primitives::{Selector, U256};
 use rustc_hash::FxHashSet;
 use salve_evm::{Change, Evm, Tx};
@@ -9,10 +10,11 @@ use salve_harness::{
     witness::{Check, Harm, Hazard, Hunt, Scene},
     world::World,
 };
-use salve_solidity::model::Type;
+use salve_solidity::model::{FunctionId, Type, VariableId};
 
 use super::{
     Rule,
+    arguments::rewrite,
     target::{Entries, Setting, Target, function_name, simulate},
 };
 
@@ -20,13 +22,14 @@ const DELAYS: std::ops::RangeInclusive<u64> = 60..=5 * 365 * 86_400;
 
 pub(super) struct Timelock {
     entries: Entries,
+    queue: Entries,
     old: World,
     /// The delay, or if the rule names none, the settings that no function reads.
     unused: Vec<Setting>,
 }
 
 impl Timelock {
-    pub(super) fn new(target: &Target<'_>) -> Self {
+    pub(super) fn new(target: &Target<'_>, queue: FunctionId, stated: Option<VariableId>) -> Self {
         let model = target.model;
         let mut read = FxHashSet::default();
         for function in
@@ -39,16 +42,13 @@ impl Timelock {
                 _ => read.extend(expr.as_variable()),
             });
         }
-        let stated = match target.detection.facts {
-            crate::detect::Facts::Timelock { delay, .. } => delay,
-            _ => None,
-        };
         let declared = model.lineage(target.contract).flat_map(|base| &base.variables).copied();
         let unused = declared.filter(|id| {
             stated.map_or(!read.contains(id), |delay| delay == *id) && matches!(model[*id].ty, Type::Uint(_))
         });
         Self {
             entries: target.entries.clone(),
+            queue: target.selectors(&[queue]),
             old: target.world.clone(),
             unused: unused.filter_map(|id| target.setting(id)).collect(),
         }
@@ -56,8 +56,10 @@ impl Timelock {
 
     /// The earliest and the latest time that the old code suggests for this call.
     fn ready(&self, history: &[Past], call: &Call, now: &Evm) -> Option<(u64, u64)> {
-        let began_bare = |(_, start): &&(Evm, Call)| history.first().is_some_and(|first| first.call.selector() == start.selector());
-        let mut evm = self.old.uninitialized.as_ref().filter(began_bare).map_or(&self.old.evm, |(bare, _)| bare).clone();
+        let began_bare =
+            |(_, start): &&(Evm, Call)| history.first().is_some_and(|first| first.call.selector() == start.selector());
+        let mut evm =
+            self.old.uninitialized.as_ref().filter(began_bare).map_or(&self.old.evm, |(bare, _)| bare).clone();
         let mut earlier: Vec<(u64, Vec<Change>)> = Vec::new();
         for past in history {
             (evm.block.timestamp, evm.block.number) = (past.timestamp, past.block);
@@ -139,7 +141,20 @@ impl Hazard for Timelock {
     }
 
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>> {
-        let Some((call, _)) = hunt.working(&self.entries.0, None) else { return Vec::new() };
+        let Some(entry) = hunt.pick(&self.entries.0) else { return Vec::new() };
+        let (call, trace) = hunt.attempt(entry, None);
+        if !trace.succeeded() {
+            // The action may be queued by a hash, which shows as the key that it was looked up under.
+            let key = trace.preimages.iter().filter_map(|it| it.key).rfind(|key| key.bit_len() > 160);
+            let queued = key.zip(hunt.working(&self.queue.0, None)).map(|(key, (queue, _))| {
+                rewrite(hunt.world, &queue, |_, leaf| {
+                    if let DynSolValue::FixedBytes(id, 32) = leaf {
+                        *id = key.into();
+                    }
+                })
+            });
+            return queued.map(|queue| vec![queue, call]).into_iter().collect();
+        }
         let wait = self
             .ready(&hunt.history, &call, &hunt.evm)
             .and_then(|(earliest, _)| earliest.checked_sub(hunt.evm.block.timestamp + 1));
