@@ -187,11 +187,11 @@ impl Evm {
 
     /// Makes the account a contract wallet, which does what each transaction's [`crate::Callback`] says.
     pub fn make_wallet(&mut self, address: Address) {
-        self.state.set_code(address, wallet::CODE.clone());
+        self.state.set_code(address, wallet::LONG_CODE.clone());
     }
 
     pub fn is_wallet(&self, address: Address) -> bool {
-        self.code_hash(address) == wallet::CODE.0
+        wallet::is_wallet(self.code_hash(address))
     }
 
     /// Records [`Trace::path`] and [`Trace::comparisons`] for the code at this address, and for no other.

@@ -57,7 +57,7 @@ pub(crate) fn transact(evm: &mut Evm, tx: &Tx, entry: Entry) -> Trace {
     let start = evm.state.position();
     let borrows_code = tx.as_wallet && evm.state.account(tx.from).info.code_hash == KECCAK256_EMPTY;
     if borrows_code {
-        evm.make_wallet(tx.from);
+        evm.state.set_code(tx.from, wallet::SHORT_CODE.clone());
     }
     let mut trace = with_pool(|pool| Machine::new(evm, tx, pool).transact(entry));
     if borrows_code {
@@ -171,7 +171,7 @@ impl Machine<'_> {
             let (hash, code) = message.loaded.take().unwrap_or_else(|| self.load_code(message.code));
             if code.is_empty() {
                 Ending { status: Status::Success, output: Bytes::new(), gas_left: message.gas, refund: 0 }
-            } else if hash == wallet::CODE.0 {
+            } else if wallet::is_wallet(hash) {
                 self.trace.frames[scope.frame].wallet = true;
                 self.answer_as_wallet(&message)
             } else {

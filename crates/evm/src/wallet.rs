@@ -13,9 +13,13 @@ use crate::{
     state::analyse,
 };
 
-/// What a wallet shows as its code. It never runs.
-pub(crate) static CODE: LazyLock<(B256, Bytecode)> =
-    LazyLock::new(|| analyse(Bytes::from_static(b"\0scripted wallet")));
+/// What wallets show as their code, which never runs. Real ones range from a 23-byte delegation to the size limit.
+pub(crate) static SHORT_CODE: LazyLock<(B256, Bytecode)> = LazyLock::new(|| code_of_length(23));
+pub(crate) static LONG_CODE: LazyLock<(B256, Bytecode)> = LazyLock::new(|| code_of_length(24_576));
+
+fn code_of_length(length: usize) -> (B256, Bytecode) {
+    analyse(b"\0scripted wallet".iter().cycle().take(length).collect())
+}
 
 const LIGHT_GAS: u64 = 100;
 /// A first write to a cold slot.
@@ -53,6 +57,17 @@ pub struct Reentry {
     pub times: u8,
     /// Whether the wallet fails when its call does.
     pub bubble: bool,
+}
+
+impl Reentry {
+    /// The same script with a call that fails whatever it calls, since no wallet can afford it.
+    pub fn refused(&self) -> Self {
+        Self { value: U256::MAX, ..self.clone() }
+    }
+}
+
+pub(crate) fn is_wallet(code_hash: B256) -> bool {
+    code_hash == SHORT_CODE.0 || code_hash == LONG_CODE.0
 }
 
 impl Machine<'_> {

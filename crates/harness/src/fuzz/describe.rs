@@ -10,6 +10,7 @@ use salve_evm::{Callback, Log, Status, Trace};
 use super::{Call, RELAYER};
 use crate::world::{World, mocks};
 
+const MAX_ITEMS_SHOWN: usize = 6;
 const MAX_BYTES_SHOWN: usize = 36;
 
 pub fn describe(world: &World, call: &Call) -> CallStep {
@@ -104,6 +105,9 @@ impl Narrator<'_> {
             DynSolValue::FixedBytes(word, size) => bytes(&word[..*size]),
             DynSolValue::Bytes(data) => bytes(data),
             DynSolValue::String(text) => format!("{text:?}"),
+            DynSolValue::Array(items) if items.len() > MAX_ITEMS_SHOWN => {
+                format!("[{}, … ({} items)]", self.values(&items[..MAX_ITEMS_SHOWN / 2]), items.len())
+            }
             DynSolValue::Array(items) | DynSolValue::FixedArray(items) => format!("[{}]", self.values(items)),
             other => format!("({})", self.values(other.as_fixed_seq().unwrap_or_default())),
         }

@@ -15,6 +15,7 @@ pub fn shrink(world: &World, mut calls: Vec<Call>, mut holds: impl FnMut(&[Call]
     for _ in 0..MAX_PASSES {
         let before = calls.clone();
         drop_calls(&mut calls, &mut holds);
+        merge_payments(&mut calls, &mut holds);
         for index in 0..calls.len() {
             simplify(&mut calls, index, &mut holds);
         }
@@ -45,6 +46,22 @@ fn drop_calls(calls: &mut Vec<Call>, holds: &mut impl FnMut(&[Call]) -> bool) {
             }
         }
         size /= 2;
+    }
+}
+
+/// Makes one payment of two that differ only in their amounts.
+fn merge_payments(calls: &mut Vec<Call>, holds: &mut impl FnMut(&[Call]) -> bool) {
+    for later in (1..calls.len()).rev() {
+        let payment = &calls[later];
+        let is_alike = |call: &Call| (call.from, call.to, &call.data) == (payment.from, payment.to, &payment.data);
+        let Some(earlier) = calls[..later].iter().position(is_alike).filter(|_| !payment.value.is_zero()) else {
+            continue;
+        };
+        let mut merged = calls.clone();
+        merged[earlier].value = merged.remove(later).value.saturating_add(calls[earlier].value);
+        if holds(&merged) {
+            *calls = merged;
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! How a rule tells the comparison where a right fix must differ from the old code, and in what way.
 
 use alloy_primitives::U256;
-use salve_evm::{Evm, Trace};
+use salve_evm::{Callback, Evm, Trace};
 
 use super::{Call, Past};
 use crate::world::World;
@@ -39,7 +39,11 @@ impl Allowed {
 
     /// What any right fix of a reentrancy does: refuse it all, refuse the re-entry, or make the re-entry harmless.
     pub fn for_reentry(call: &Call) -> Vec<Self> {
-        vec![Self::Revert, Self::act_as(call.clone().with_callback(salve_evm::Callback::Accept)), Self::InTurn]
+        let refused = match &call.callback {
+            Callback::Reenter(reentry) if reentry.bubble => Callback::Reenter(reentry.refused()),
+            _ => Callback::Accept,
+        };
+        vec![Self::Revert, Self::act_as(call.clone().with_callback(refused)), Self::InTurn]
     }
 }
 

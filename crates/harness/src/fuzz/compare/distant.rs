@@ -31,9 +31,9 @@ impl Pair {
         let is_limit = |value: &U256| plan.setting.dictionary.uneven.binary_search(value).is_ok();
         let limit_of = |comparison: &Comparison| {
             let (value, limit) = (comparison.left.min(comparison.right), comparison.left.max(comparison.right));
-            (is_limit(&limit) && value < limit).then_some((value, limit))
+            (is_limit(&limit) && value < limit).then_some((comparison.pc, value, limit))
         };
-        let limits: Vec<(U256, U256)> = trace.comparisons.iter().filter_map(limit_of).collect();
+        let limits: Vec<(u32, U256, U256)> = trace.comparisons.iter().filter_map(limit_of).collect();
         if limits.is_empty() || !plan.layouts.known {
             return None;
         }
@@ -46,22 +46,23 @@ impl Pair {
             plan.layouts.cells(side, &unchanged, &trace.preimages)
         });
         let cells: Vec<Cell> = cells.collect();
-        let leaps = limits.iter().rev().unique().cartesian_product(&cells).filter_map(|((value, limit), cell)| {
+        let leaps = limits.iter().rev().unique().cartesian_product(&cells).filter_map(|(&(pc, value, limit), cell)| {
             let addend = value.checked_sub(cell.write.before).filter(|addend| addends.contains(addend))?;
-            Some((cell, *limit - addend)).filter(|_| limit.bit_len() < cell.new.bits)
+            Some((pc, limit, cell, limit - addend)).filter(|_| limit.bit_len() < cell.new.bits)
         });
 
-        leaps.take(MAX_LEAPS).flat_map(|(cell, value)| [(cell, value), (cell, value + U256::ONE)]).find_map(
-            |(cell, value)| {
-                let mut pair = self.clone();
-                cell.new.write(&mut pair.new, plan.target, value);
-                cell.old.inspect(|field| field.write(&mut pair.old, plan.target, value));
-                let (old, new) = (Ran::on(&mut pair.old, call), Ran::on(&mut pair.new, call));
-                pair.judge(Turn { plan, call, history, old: &old, new: &new })
-                    .err()
-                    .map(|_| finding(plan, call, cell, value))
-            },
-        )
+        leaps.take(MAX_LEAPS).cartesian_product([U256::ZERO, U256::ONE]).find_map(|((pc, limit, cell, value), past)| {
+            let (mut pair, value) = (self.clone(), value + past);
+            cell.new.write(&mut pair.new, plan.target, value);
+            cell.old.inspect(|field| field.write(&mut pair.old, plan.target, value));
+            let [old, new] = [&mut pair.old, &mut pair.new]
+                .map(|evm| Ran { mark: evm.mark(), trace: call.run_recording(evm, true) });
+            // The cell may only have happened to hold what was compared.
+            let meets = |comparison: &Comparison| comparison.pc == pc && comparison.left.min(comparison.right) == limit;
+            let is_cause = [&old, &new][side].trace.comparisons.iter().any(meets);
+            let turn = Turn { plan, call, history, old: &old, new: &new };
+            (is_cause && pair.judge(turn).is_err()).then(|| finding(plan, call, cell, value))
+        })
     }
 
     /// Whether the call would do something else if a count that only the new code keeps were far larger.
@@ -94,7 +95,7 @@ impl Pair {
 }
 
 fn finding(plan: &Plan<'_>, call: &Call, cell: &Cell, value: U256) -> String {
-    let name = cell.write.variable.as_ref().map_or("a stored value".to_owned(), |name| format!("`{name}`"));
+    let name = cell.name();
     let function = &plan.setting.interface.entry_of(&call.data).signature;
     format!("{function} acts otherwise than before once {name} reaches {value}, and no run got that far")
 }

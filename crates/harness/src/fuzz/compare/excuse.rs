@@ -5,7 +5,7 @@ use salve_evm::{Callback, FrameKind, Reentry, Trace};
 
 use super::{
     effects::Lens,
-    pair::{Fault, Pair, Ran, Ruling, Standing, Turn, is_doubtful},
+    pair::{Fault, Pair, Ran, Ruling, Standing, Turn},
 };
 use crate::fuzz::{Allowed, Call, Trigger};
 
@@ -40,11 +40,12 @@ impl Pair {
                 if allowed.is_empty() {
                     continue;
                 }
-                let refused = Callback::Reenter(Reentry { times: earlier as u8, ..reentry.clone() });
-                ways.push((&**trigger, Allowed::act_as(turn.call.clone().with_callback(refused))));
-                ways.extend(reentry.bubble.then_some((&**trigger, Allowed::Revert)));
+                let refused =
+                    if earlier == 0 { reentry.refused() } else { Reentry { times: earlier as u8, ..reentry.clone() } };
+                ways.push((&**trigger, Allowed::act_as(turn.call.clone().with_callback(Callback::Reenter(refused)))));
+                ways.extend((reentry.bubble && earlier > 0).then_some((&**trigger, Allowed::Revert)));
                 // No script of the wallet's stands for these. The same call is judged in full when made directly.
-                beyond_judging |= reentry.bubble || allowed != [Allowed::Revert];
+                beyond_judging |= reentry.bubble && earlier > 0 || allowed != [Allowed::Revert];
             }
         }
 
@@ -147,7 +148,7 @@ impl Pair {
     /// Keeps what the old code did in place of the call, if the new code did just that.
     fn matches(&mut self, instead: Turn<'_>, lens: Lens, fit: Fit) -> Option<Ruling> {
         let Standing::Alike(cells) = self.standing(instead, lens) else { return None };
-        (fit != Fit::Exact || !cells.iter().any(is_doubtful)).then(|| self.accept(cells, false))
+        (fit != Fit::Exact || !cells.iter().any(|cell| cell.is_old_state)).then(|| self.accept(cells, false))
     }
 
     /// Makes the old state what the new code left, or if it cannot be, undoes the call on both.

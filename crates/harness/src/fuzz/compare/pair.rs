@@ -127,7 +127,7 @@ impl Pair {
         let passing = is_view || upgrades(old) || upgrades(new);
 
         let ruling = match self.standing(turn, turn.plan.lens) {
-            Standing::Alike(cells) if !cells.iter().any(is_doubtful) => self.accept(cells, true),
+            Standing::Alike(cells) if !cells.iter().any(|cell| cell.is_old_state) => self.accept(cells, true),
             _ if !turn.plan.compares(turn.call) => self.allow(turn)?,
             Standing::Differ(_) if turn.is_at_gas_limit() => self.undo(turn, false),
             Standing::Differ(aspect) => self.excuse(turn)?.ok_or_else(|| turn.fault(aspect))?,
@@ -152,8 +152,8 @@ impl Pair {
     pub(super) fn accept(&mut self, cells: Vec<Cell>, same: bool) -> Ruling {
         self.drifted |= !same || !cells.is_empty();
         for cell in cells {
-            if let Some(variable) = cell.write.variable.as_ref().filter(|_| is_doubtful(&cell)) {
-                self.doubts.insert(cell.new, format!("`{variable}`"));
+            if cell.is_old_state {
+                self.doubts.insert(cell.new, cell.name());
             } else {
                 self.added.retain(|known| known.new != cell.new);
                 self.added.push(cell);
@@ -172,7 +172,7 @@ impl Pair {
                 old.accesses.iter().find(|access| access.address == plan.target && access.slot == cell.new.slot);
             let differs = cell.new.read(&self.old, plan.target) != cell.new.read(&self.new, plan.target);
             if differs && first.is_some_and(|access| access.written.is_none()) {
-                self.doubts.insert(cell.new, format!("the slot {:#x}", cell.new.slot));
+                self.doubts.insert(cell.new, cell.name());
             }
         }
     }
@@ -213,7 +213,8 @@ impl Pair {
 
         let also_made =
             |change: &Change| new.changes.iter().any(|c| (c.before, c.after) == (change.before, change.after));
-        let surely = cells.iter().any(is_doubtful) || !plan.layouts.moved && !old.changes.iter().all(also_made);
+        let surely =
+            cells.iter().any(|cell| cell.is_old_state) || !plan.layouts.moved && !old.changes.iter().all(also_made);
         let may_show = !plan.layouts.known || cells.iter().any(|cell| cell.old.is_some());
         let all = may_show && (surely || self.thorough || self.sweeps < CASUAL_SWEEPS || self.allows(turn, None));
         self.sweeps = self.sweeps.saturating_add(all.into());
@@ -262,7 +263,10 @@ impl Pair {
         let mut cells = plan.layouts.differences(plan.target, [&self.old, &self.new], [(&changes, no_preimages); 2]);
         // With no trace there is no telling which mapping a slot is in, and so where a moved one went.
         cells.retain(|cell| cell.write.variable.is_some() || !plan.layouts.moved);
-        cells.iter_mut().for_each(|cell| cell.write.before = cell.write.old);
+        for cell in &mut cells {
+            cell.write.before = cell.write.old;
+            cell.is_old_state &= cell.write.variable.is_some();
+        }
         if plan.layouts.known || old_slots.iter().all(|(slot, _)| !self.new.storage(plan.target, *slot).is_zero()) {
             self.adopt_explained(plan, &mut cells, None);
         }
@@ -286,9 +290,4 @@ impl Pair {
         self.accept(cells, true);
         Ok(())
     }
-}
-
-/// A declared variable of the old code.
-pub(super) fn is_doubtful(cell: &Cell) -> bool {
-    cell.old.is_some() && cell.write.variable.is_some()
 }

@@ -35,6 +35,8 @@ pub(super) struct Cell {
     pub(super) new: Field,
     /// It is an item or the length of an array.
     pub(super) in_array: bool,
+    /// It is surely the old code's own state: a variable that it declares, or a slot that it has just written.
+    pub(super) is_old_state: bool,
     pub(super) write: ExtraWrite,
 }
 
@@ -119,7 +121,14 @@ impl Layouts {
                 new: U256::ZERO,
             };
             let is_length = preimages.iter().any(|step| step.key.is_none() && step.base == change.slot);
-            Some(Cell { old, new, in_array: is_length || path.iter().any(|(key, _)| key.is_none()), write })
+            let is_old_state = old.is_some() && (variable.is_some() || self.known && side == 0);
+            Some(Cell {
+                old,
+                new,
+                is_old_state,
+                in_array: is_length || path.iter().any(|(key, _)| key.is_none()),
+                write,
+            })
         };
 
         let mut cells = Vec::new();
@@ -143,6 +152,15 @@ impl Layouts {
             cells.extend(cell(None, whole, Some(whole)));
         }
         cells
+    }
+}
+
+impl Cell {
+    pub(super) fn name(&self) -> String {
+        self.write
+            .variable
+            .as_ref()
+            .map_or_else(|| format!("the slot {:#x}", self.new.slot), |name| format!("`{name}`"))
     }
 }
 

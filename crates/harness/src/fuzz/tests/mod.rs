@@ -82,6 +82,7 @@ fn a_patch_that_changes_honest_use_in_a_corner_is_refused() {
         ("require(block.timestamp < 2100000000); pay(amount);", "later"),
         ("require(block.chainid != 8453); pay(amount);", "on chain 8453"),
         ("require(msg.sender == tx.origin); pay(amount);", "the new reverts"),
+        ("require(msg.sender.code.length < 5000); pay(amount);", "the new reverts"),
         ("payable(msg.sender).transfer(amount);", "more than 2300 gas"),
         ("pay(amount); if (msg.sender == address(0xFEED)) held[msg.sender] += 1;", "FEeD"),
         ("pay(amount); keeper = msg.sender;", "keeperIs"),
