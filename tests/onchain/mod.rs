@@ -84,7 +84,7 @@ impl Live {
 
     fn command(&self, name: &str, args: &[&str]) -> Program {
         let command = self.scratch.command(&[name, &self.proxy.to_string(), "--format", "json"]).args(args);
-        command.env("RPC_URL", self.anvil.url()).env("PRIVATE_KEY", OWNER)
+        command.env("SALVE_DATA_DIR", "data").env("RPC_URL", self.anvil.url()).env("PRIVATE_KEY", OWNER)
     }
 
     fn salve(&self, name: &str, args: &[&str]) -> Ran {
@@ -210,7 +210,10 @@ fn bad_input_gets_its_cause_and_nothing_is_sent() {
     live.scratch.write("Other.sol", "pragma solidity ^0.8.0; contract Other { function other() external {} }");
     live.scratch.write("permit.json", r#"{"primaryType": "Permit", "domain": {"chainId": 1}, "message": {}}"#);
     let on = |address: &str| {
-        live.scratch.command(&["freeze", address]).env("RPC_URL", live.anvil.url()).env("PRIVATE_KEY", OWNER)
+        live.scratch
+            .command(&["freeze", address, "--data-dir", "data"])
+            .env("RPC_URL", live.anvil.url())
+            .env("PRIVATE_KEY", OWNER)
     };
     let cases = [
         (on("0x1234"), "40 hex digits"),

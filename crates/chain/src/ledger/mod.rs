@@ -3,6 +3,7 @@
 mod effect;
 pub(crate) mod honest;
 mod learn;
+mod loan;
 mod reading;
 mod template;
 

@@ -83,7 +83,7 @@ impl Inquiry {
                     continue;
                 };
                 found.holders.extend(effect.claims.iter().map(|(holder, ..)| holder));
-                let damage = self.damage(book, &effect, &before, &trace, upgrades);
+                let damage = self.damage(book, &effect, [&before, evm], &trace, upgrades);
                 let sum = &mut found.damage[index];
                 (sum.gap, sum.seized, sum.removed) =
                     (sum.gap + damage.gap, sum.seized + damage.seized, sum.removed + damage.removed);
@@ -103,7 +103,7 @@ impl Inquiry {
                     end.replay(transaction)
                 };
                 let effect = Effect::measure(book, &mut start, &mut end, &trace, &self.observed[index].1);
-                let on_previous = effect.map(|effect| self.damage(book, &effect, &start, &trace, upgrades));
+                let on_previous = effect.map(|effect| self.damage(book, &effect, [&start, &end], &trace, upgrades));
                 found.previous_misbehaves |= on_previous.is_some_and(|previous| previous.size() > damage.size() / 10.0);
             }
         }
@@ -124,7 +124,14 @@ impl Inquiry {
     }
 
     /// The upgrade comes from an operator too, but is the very thing on trial.
-    fn damage(&self, book: &Book, effect: &Effect, before: &Evm, trace: &Trace, upgrades: bool) -> Damage {
+    fn damage(
+        &self,
+        book: &Book,
+        effect: &Effect,
+        [before, after]: [&Evm; 2],
+        trace: &Trace,
+        upgrades: bool,
+    ) -> Damage {
         let falls = effect.unasked_falls(book, trace);
         if !upgrades && self.is_by_operator(trace) {
             return Damage { removed: falls.map(|(_, fall)| book.units(fall)).sum(), ..Default::default() };
@@ -133,7 +140,11 @@ impl Inquiry {
             falls.filter(|(holder, fall)| upgrades || Effect::needs_no_consent(book, before, trace, *holder, *fall));
         let seized: f64 = seized.map(|(_, fall)| book.units(fall)).sum();
         let is_payee = |account: &Address| self.baseline.payees.contains(account);
-        let gap = if effect.gap > 0.0 { (effect.gap - effect.paid_to(book, is_payee)).max(0.0) } else { effect.gap };
+        let mut gap = effect.gap;
+        if gap > DUST {
+            let lent = effect.lent(book, after, self.before.implementation_on(&mut after.clone()), trace);
+            gap = (gap - lent - effect.paid_to(book, is_payee)).max(0.0);
+        }
         // A fee that anyone may set off goes to the treasury, and not to them.
         let credited = effect.claims.iter().filter(|(holder, ..)| is_payee(holder) && !upgrades);
         let fees = seized.min(credited.map(|(_, was, is)| book.change(*was, *is).max(0.0)).sum());

@@ -90,9 +90,9 @@ pub struct Level {
     pub assets: f64,
     /// Absent where the contract's claims are unknown.
     pub claims: Option<f64>,
-    /// How much the shortfall has grown since the upgrade, payments by or to operators aside.
+    /// How much the shortfall has grown since the upgrade, loans and payments by or to operators aside.
     pub lost: f64,
-    /// The part of its growth that those payments explain.
+    /// The part of its growth that those explain.
     pub excused: f64,
     /// Claims that were taken without consent since the upgrade.
     pub seized: f64,

@@ -1,7 +1,5 @@
 //! Logs from providers that cap the range, each with an error of its own.
 
-use std::sync::atomic::Ordering;
-
 use alloy_primitives::{Address, B256, U64};
 use serde_json::json;
 
@@ -33,17 +31,15 @@ impl Filter {
 impl Rpc {
     /// Every log from `first` to `last`, both included, or an error.
     pub(crate) async fn logs(&self, filter: &Filter, mut first: u64, last: u64) -> Result<Vec<Log>> {
-        let mut logs = Vec::new();
+        let (mut logs, mut span) = (Vec::new(), u64::MAX);
         while first <= last {
-            let end = last.min(first.saturating_add(self.0.log_span.load(Ordering::Relaxed) - 1));
+            let end = last.min(first.saturating_add(span - 1));
             match self.logs_once(filter, first, end).await {
                 Ok(found) => {
                     logs.extend(found);
                     first = end + 1;
                 }
-                Err(ChainError::Rejected { .. }) if end > first => {
-                    self.0.log_span.store((end - first).div_ceil(2), Ordering::Relaxed);
-                }
+                Err(ChainError::Rejected { .. }) if end > first => span = (end - first).div_ceil(2),
                 Err(error) => return Err(error),
             }
         }

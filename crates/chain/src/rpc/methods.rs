@@ -63,10 +63,17 @@ impl Rpc {
 
     /// The first word of each view's answer, or `None` where it reverts.
     pub(crate) async fn views(&self, target: Address, calls: &[Bytes], block: u64) -> Result<Vec<Option<U256>>> {
-        let mut answers = Vec::with_capacity(calls.len());
-        for chunk in calls.chunks(VIEWS_PER_CALL) {
+        let (mut answers, mut size) = (Vec::with_capacity(calls.len()), VIEWS_PER_CALL);
+        while let Some(chunk) = calls[answers.len()..].chunks(size).next() {
             let reader = contracts::view_reader(target, chunk.to_vec());
-            let words: Bytes = self.request("eth_call", json!([{ "data": reader }, U64::from(block)])).await?;
+            let words: Bytes = match self.request("eth_call", json!([{ "data": reader }, U64::from(block)])).await {
+                // Views that burn their gas can take the whole call past the node's cap.
+                Err(ChainError::Rejected { .. }) if chunk.len() > 1 => {
+                    size = chunk.len().div_ceil(4);
+                    continue;
+                }
+                words => words?,
+            };
             if words.len() != 64 * chunk.len() {
                 let cause = "a call with no recipient did not return its result".into();
                 return Err(ChainError::BadAnswer { method: "eth_call".into(), cause });

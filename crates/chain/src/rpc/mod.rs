@@ -5,7 +5,7 @@ mod methods;
 mod types;
 
 use std::{
-    sync::{Arc, OnceLock, atomic::AtomicU64},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -47,8 +47,6 @@ struct Shared {
     /// Dropped after a transport error, so that the next request connects again.
     client: Mutex<Option<RpcClient>>,
     new_head: Arc<Notify>,
-    /// The widest log range that has not been refused.
-    log_span: AtomicU64,
     /// Set for a node that must get one request at a time.
     turn: OnceLock<Mutex<()>>,
 }
@@ -61,7 +59,7 @@ impl Rpc {
             .filter(|url| matches!(url.scheme(), "http" | "https" | "ws" | "wss"))
             .ok_or_else(|| ChainError::Settings(format!("{setting} must be an http, https, ws or wss URL")))?;
         let (client, new_head, turn) = Default::default();
-        Ok(Self(Arc::new(Shared { url, client, new_head, turn, log_span: AtomicU64::new(u64::MAX) })))
+        Ok(Self(Arc::new(Shared { url, client, new_head, turn })))
     }
 
     pub(crate) fn is_loopback(&self) -> bool {

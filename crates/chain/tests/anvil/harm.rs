@@ -242,3 +242,17 @@ async fn an_ordered_freeze_uses_pause_only_if_it_leaves_no_function_open() {
         expect_frozen_and_unfreeze(&stage, live).await;
     }
 }
+
+#[tokio::test]
+async fn a_loan_is_no_loss_and_repaying_it_does_not_cover_a_theft() {
+    let stage = Stage::vault("Lending").await;
+    stage.deposit(OUTSIDER, 100).await;
+    let mut watcher = stage.watch(false).await;
+    assert!(stage.send(OUTSIDER, call("borrow(uint256)", &[&ether(40)])).await);
+    assert!(stage.node.pay(OUTSIDER, stage.proxy, call("repay()", &[]), ether(30)).await);
+    watcher.catch_up(&stage.node).await;
+    let level = watcher.saved().samples.last().unwrap().levels[0];
+    assert_eq!((watcher.saved().harm, level.excused, level.lost), (None, 10.0, 0.0));
+    assert!(stage.send(OUTSIDER, skim(ether(5))).await);
+    expect(&mut watcher, WatchEnd::Frozen, HarmKind::Shortfall).await;
+}
