@@ -91,7 +91,12 @@ impl<'m> ContractAnalysis<'m> {
     pub fn has_optional_guard(&self, entry: &Entry<'m>) -> bool {
         entry.requires().any(|(check, condition)| {
             entry.branches_to(check).next().is_some_and(|it| !self.terms.depends_on(it, Taint::CHOSEN | Taint::VALUE))
-                && self.gate_of(&[condition]) == Gate::Role
+                && self.terms.depends_on(condition, Taint::SENDER)
+                && self.gate_of(&[condition]) > Gate::Open
+                && !self
+                    .keys_about_caller(condition)
+                    .into_iter()
+                    .any(|key| self.is_self_service(key) && self.variables(key).next().is_some())
         })
     }
 
@@ -250,6 +255,12 @@ impl<'m> ContractAnalysis<'m> {
                 let key = terms.key(write.place);
                 let is_earned = match self.change(write) {
                     Change::Clear => false,
+                    // Assembly may keep a role's members and their count under one seed.
+                    Change::Credit(_) | Change::Debit(_)
+                        if entry.gate == Gate::Role && self.variables(key).next().is_none() =>
+                    {
+                        false
+                    }
                     Change::Credit(_) | Change::Debit(_) => !terms.is_single(write.place),
                     Change::Set if entry.gate == Gate::Role => false,
                     // A stranger who simply names an account is a hole in a role, not a way to earn a standing.

@@ -63,7 +63,9 @@ pub(super) fn payments(trace: &Trace<'_>) -> Vec<Payment> {
             ("transfer" | "safeTransfer" | "mint", &[to, amount], _) => (token, Terms::THIS, to, amount),
             ("transferFrom" | "safeTransferFrom", &[from, to, _, amount, _], _) => (token, from, to, amount),
             ("transferFrom" | "safeTransferFrom", &[from, to, amount, ..], _) => (token, from, to, amount),
-            ("burn" | "burnFrom", &[from, amount], _) => (token, from, Terms::ZERO, amount),
+            ("burn" | "burnFrom", &[from, amount], _) if from == Terms::SENDER || call.name == "burnFrom" => {
+                (token, from, Terms::ZERO, amount)
+            }
             _ => return None,
         };
         Some(Payment { step: step.index, asset, from, to, amount })
@@ -110,6 +112,33 @@ impl<'m> ContractAnalysis<'m> {
         let mut used = entry.outputs().chain(entry.conditions().map(|it| it.1));
         entry.payments.iter().any(|payment| !payment.is_out())
             || used.any(|value| self.terms.depends_on(value, Taint::VALUE))
+            || entry.requires().any(|(_, it)| self.is_across_call(entry, it))
+    }
+
+    /// Whether a value combines balances from before and after a call that pays nothing out.
+    fn is_across_call(&self, entry: &Entry<'m>, value: TermId) -> bool {
+        let mut calls = entry
+            .calls()
+            .filter(|(step, call)| !call.is_static && entry.payments.iter().all(|it| it.step != step.index));
+        calls.any(|(_, call)| self.spans(value, call.result))
+    }
+
+    /// Whether a value depends on balances from both before and after the call that returned `result`.
+    pub fn spans(&self, value: TermId, result: TermId) -> bool {
+        // Terms are numbered in the order in which they were made.
+        let readings = self.readings(value);
+        readings.iter().any(|&reading| reading < result) && readings.iter().any(|&reading| reading > result)
+    }
+
+    /// The readings of the contract's own balances that a value depends on, in no order.
+    pub fn readings(&self, value: TermId) -> Vec<TermId> {
+        if !self.terms.depends_on(value, Taint::HOLDINGS) {
+            return Vec::new();
+        }
+        self.terms.collect(value, |term| match term {
+            Term::Returned { taint, .. } => taint.meets(Taint::HOLDINGS),
+            other => matches!(other, Term::Apply("selfbalance", _)),
+        })
     }
 
     /// Whether it keeps books for its caller: it writes under the caller's address, or stores that address.

@@ -1,7 +1,7 @@
 //! State that shuts a function out: reentrancy locks, and guards that let a function run once.
 
 use itertools::Itertools;
-use salve_solidity::model::{BinaryOp, Function, FunctionId, FunctionKind};
+use salve_solidity::model::{BinaryOp, Function, FunctionId, FunctionKind, Type};
 
 use super::{
     ContractAnalysis, Entry, Gate, LockUse, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value,
@@ -31,6 +31,12 @@ impl<'m> ContractAnalysis<'m> {
             let value =
                 stored.iter().rev().find_map(|&(whole, value)| self.part_of(name(whole), value, name(place)))?;
             let mut given = Scenario::new(terms, |id| {
+                // The first call found its flags unset.
+                if matches!(terms[id], Term::Load { place, stored: None } if terms.is_single(place))
+                    && self.type_of(id) == Type::Bool
+                {
+                    return Some(Value::ZERO);
+                }
                 let is_given =
                     matches!(terms[id], Term::Input(_) | Term::Field(..) | Term::Index(..) | Term::Length(_));
                 (is_given
@@ -143,7 +149,7 @@ impl<'m> ContractAnalysis<'m> {
         })
     }
 
-    /// Whether it shuts itself out, and no function that is open to all lets it in again.
+    /// Whether it shuts itself out, and nothing lets it in again but an administrator who steps down.
     fn runs_once(&self, entry: &Entry<'m>) -> bool {
         if !self.shuts_out(entry, entry) {
             return false;
@@ -157,7 +163,8 @@ impl<'m> ContractAnalysis<'m> {
             barriers.peek().is_some()
                 && barriers.all(|it| later.truth(it) == Some(true))
                 && !self.shuts_out(entry, other)
-                && self.gate_of(&other.known_at_exit().collect::<Vec<_>>()) < Gate::Role
+                && (other.stored.iter().any(|it| it.1 != Terms::ZERO)
+                    || self.gate_of(&other.known_at_exit().collect::<Vec<_>>()) < Gate::Role)
         };
         !self.entries.iter().any(|other| !other.stored.is_empty() && reopens(other))
     }

@@ -8,6 +8,7 @@
 mod access;
 mod code;
 mod contract;
+mod dormant;
 mod flow;
 mod lock;
 mod range;

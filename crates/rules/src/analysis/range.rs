@@ -2,7 +2,7 @@
 
 use salve_solidity::model::{BinaryOp, Type, U256};
 
-use super::{ContractAnalysis, Entry, Gate, Step, Taint, Term, TermId, Terms};
+use super::{Change, ContractAnalysis, Entry, Gate, Step, Taint, Term, TermId, Terms};
 
 /// Stands for any value that callers do not set: enough to tip a sum or a product that is already at its limit.
 const MODEST: U256 = U256::from_limbs([2, 0, 0, 0]);
@@ -40,11 +40,13 @@ pub struct Ranges<'a, 'm> {
     ordered: Vec<(TermId, TermId)>,
     /// Values that are above something, and so not zero.
     positive: Vec<TermId>,
+    /// Whether a balance counts for all that a caller could deposit, rather than for a modest amount.
+    counts_deposits: bool,
 }
 
 impl<'a, 'm> Ranges<'a, 'm> {
     pub fn at(cx: &'a ContractAnalysis<'m>, entry: &'a Entry<'m>, step: &Step<'m>) -> Self {
-        let mut ranges = Self { cx, entry, ordered: Vec::new(), positive: Vec::new() };
+        let mut ranges = Self { cx, entry, ordered: Vec::new(), positive: Vec::new(), counts_deposits: false };
         let loops = entry.loops_around(step).map(|index| entry.loops[index].condition);
         entry.needed_for(step).into_iter().chain(loops).for_each(|condition| ranges.learn(condition, true));
         ranges
@@ -52,7 +54,7 @@ impl<'a, 'm> Ranges<'a, 'm> {
 
     /// The same for a conversion. Later checks see the converted value, so of those only fixed limits count.
     pub fn before(cx: &'a ContractAnalysis<'m>, entry: &'a Entry<'m>, step: &Step<'m>) -> Self {
-        let mut ranges = Self::at(cx, entry, step);
+        let mut ranges = Self { counts_deposits: true, ..Self::at(cx, entry, step) };
         ranges.ordered.retain(|pair| cx.terms.constant(pair.1).is_some());
         entry.known_at(step).for_each(|condition| ranges.learn(condition, true));
         ranges
@@ -128,6 +130,9 @@ impl<'a, 'm> Ranges<'a, 'm> {
             Term::Length(_) if terms.made_of(id, Taint::INPUT) => ones(LENGTH_BITS),
             Term::Load { stored: Some(stored), place } => reach(stored).min(largest(&cx.type_of(place))),
             Term::Load { place, .. } if self.callers_can_fill(place) => largest(&cx.type_of(place)),
+            Term::Load { place, .. } if self.counts_deposits => {
+                self.depositable(place).min(largest(&cx.type_of(place)))
+            }
             Term::Math(op, a, b) => match op {
                 BinaryOp::Add | BinaryOp::BitOr => reach(a).saturating_add(reach(b)),
                 BinaryOp::Mul => reach(a).saturating_mul(reach(b)),
@@ -160,6 +165,18 @@ impl<'a, 'm> Ranges<'a, 'm> {
             };
             (is_tiny && cx.change(write).is_credit()) || cx.value_written(write, place).is_some_and(is_unlimited)
         })
+    }
+
+    /// The most that callers can have booked in a place by paying for it.
+    fn depositable(&self, place: TermId) -> U256 {
+        let cx = self.cx;
+        let credits = cx.writes_to(place).filter(|(entry, _)| entry.gate < Gate::Role && cx.takes_payment(entry));
+        let amounts = credits.filter_map(|(_, write)| match cx.change(write) {
+            Change::Credit(Terms::VALUE) => Some(ones(ETHER_BITS)),
+            Change::Credit(amount) if matches!(cx.terms[amount], Term::Input(_)) => Some(ones(SUPPLY_BITS)),
+            _ => None,
+        });
+        amounts.max().unwrap_or(MODEST)
     }
 
     fn picks_smaller(&self, condition: TermId, then: TermId, otherwise: TermId) -> bool {

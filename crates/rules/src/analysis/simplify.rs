@@ -105,6 +105,11 @@ impl Terms {
     pub(super) fn less(&mut self, a: TermId, b: TermId, signed: bool) -> TermId {
         match (self.constant(a), self.constant(b)) {
             _ if a == b => Self::ZERO,
+            // Scenarios take numbers to be unsigned, and nothing is below an unsigned zero.
+            _ if signed && b == Self::ZERO => {
+                let negative = self.apply("negative", &[a]);
+                self.truthy(negative)
+            }
             _ if signed => self.intern(Term::Lt(a, b)),
             (Some(a), Some(b)) => self.number(U256::from(a < b)),
             _ if a == Self::ZERO => self.truthy(b),

@@ -105,7 +105,9 @@ fn wrap<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, opera
     let is_stored_value = !terms.made_of(result, Taint::INPUT) && op != BinaryOp::Sub && is_old;
     let is_serious =
         !is_conserved && !is_stored_value && cx.decides(entry, result) && cx.gate_at(entry, step) < Gate::Role;
-    Some(hit.facts(Facts::Arithmetic(kind)).low_unless(is_serious))
+    // A role is trusted with its own numbers, but not to slip past the limit that is set for it.
+    let defeats_limit = !is_old && entry.requires().any(|(_, it)| cx.compares(it, |side| side == result, |_| true));
+    Some(hit.facts(Facts::Arithmetic(kind)).low_unless(is_serious || defeats_limit))
 }
 
 /// Whether the caller has a say in a difference: they name the amount, or it comes out of a balance of their own.
@@ -172,7 +174,14 @@ fn truncation<'m>(
             .any(|it| matches!(terms[it], Term::Math(BinaryOp::Shr | BinaryOp::Shl, ..)));
     let changes_sign = matches!((from, to), (Type::Int(_), Type::Uint(_)));
     let loses = if changes_sign {
-        matches!(terms[value], Term::Input(_)) && !is_tested(&|_| true)
+        matches!(terms[value], Term::Input(_))
+            && !entry.conditions().any(|(_, it)| {
+                cx.compares(
+                    it,
+                    |side| side == value || matches!(&terms[side], Term::Apply(_, of) if of[..] == [value]),
+                    |_| true,
+                )
+            })
     } else {
         ranges.reach(value).min(largest(from)) > largest(to) && *to != Type::Uint(160)
     };

@@ -1,10 +1,10 @@
 //! Draws that can be foreseen.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::BinaryOp;
+use salve_solidity::model::{BinaryOp, Env};
 
 use super::{Detector, Hit, Rule, rule::fixture};
-use crate::analysis::{ContractAnalysis, Effect, Step, Taint, Term, TermId, Terms, Trace};
+use crate::analysis::{ContractAnalysis, Effect, Gate, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&PREDICTABLE, &EXPIRING_HASH, &BLOCK_ENTROPY], check };
 
@@ -58,8 +58,7 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             hits.extend(judge(cx, trace, draw, seed));
         }
         for (step, source) in observed(trace).filter(|it| cx.terms.made_of(it.1, Taint::ENTROPY)) {
-            let is_hash_or_randao =
-                !matches!(cx.terms[source], Term::Env(env) if env != salve_solidity::model::Env::PrevRandao);
+            let is_hash_or_randao = !matches!(cx.terms[source], Term::Env(env) if env != Env::PrevRandao);
             let is_kept = trace.outputs().chain(trace.result).any(|value| cx.terms.is_made_from(value, source));
             if is_hash_or_randao
                 && is_kept
@@ -187,7 +186,7 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, draw: &Step<'m>, seed
     };
     let inputs = terms.ingredients(seed).into_iter().filter(|&part| matches!(terms[part], Term::Input(_)));
     let is_oracles = terms.made_of(seed, Taint::INPUT)
-        && cx.gate_of(&trace.known_at_exit().collect::<Vec<_>>()) == crate::analysis::Gate::Role
+        && cx.gate_of(&trace.known_at_exit().collect::<Vec<_>>()) == Gate::Role
         && trace.function.is_entry();
     if terms.made_of(seed, Taint::RESULT | Taint::SIGNER) || is_oracles || inputs.into_iter().any(is_revealed) {
         return Vec::new();
@@ -208,16 +207,7 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, draw: &Step<'m>, seed
     if let Some(&(step, hash)) = sources.iter().find(|it| is_fixed_block(it.1))
         && sources.iter().all(|it| is_fixed_block(it.1))
     {
-        let is_window = |id| {
-            terms.ingredients(id).into_iter().any(|it| {
-                matches!(terms[it], Term::Math(BinaryOp::Add | BinaryOp::Sub, ..))
-                    || terms.constant(it).is_some_and(|it| it.bit_len() > 6)
-            })
-        };
-        let is_fresh = trace.conditions().any(|(_, it)| {
-            cx.compares(it, |side| side == hash, |other| other == Terms::ZERO)
-                || (terms.depends_on(it, Taint::BLOCK_NUMBER) && is_window(it))
-        });
+        let is_fresh = notices_expiry(cx, trace, hash);
         let hit =
             Hit::new(&EXPIRING_HASH, cx, (trace, step), "256 blocks later this hash is zero, and the outcome is known")
                 .site(step.site);
@@ -242,4 +232,26 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, draw: &Step<'m>, seed
         }
     }
     vec![hit.severity(if trace.changes_state() { Severity::High } else { Severity::Medium })]
+}
+
+/// Whether some test tells a block whose hash is still there from one whose hash is gone.
+fn notices_expiry<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, hash: TermId) -> bool {
+    const STORED: u64 = 1_000_000;
+    let terms = &cx.terms;
+    let after = |blocks: u64| {
+        Scenario::new(terms, move |id| match terms[id] {
+            Term::Env(Env::BlockNumber) => Some(Value::of(STORED + blocks)),
+            Term::Load { .. } | Term::Immutable(_) => {
+                Some(Value::of(if terms.mentions(hash, id) { STORED } else { 200 }))
+            }
+            _ => None,
+        })
+    };
+    let (mut soon, mut late) = (after(100), after(STORED));
+    let mut tests = trace.conditions().flat_map(|(_, condition)| terms.parts(condition));
+    tests.any(|test| match terms[test] {
+        Term::Eq(value, Terms::ZERO) => value == hash,
+        Term::Lt(..) => soon.truth(test) != late.truth(test),
+        _ => false,
+    })
 }

@@ -1,11 +1,11 @@
 //! Functions that one account can stop for everyone.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::{LowLevel, Type};
+use salve_solidity::model::{BinaryOp, Env, LowLevel, Type};
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture};
 use crate::analysis::{
-    Asset, Change, ContractAnalysis, Effect, Entry, Gate, Payment, Step, Taint, Term, TermId, Terms,
+    Asset, Change, ContractAnalysis, Effect, Entry, Gate, Payment, Step, Taint, Term, TermId, Terms, Write,
 };
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&BLOCKING_PAYMENT, &UNBOUNDED_LOOP, &EXACT_BALANCE], check };
@@ -30,7 +30,8 @@ const UNBOUNDED_LOOP: Rule = Rule {
     severity: Severity::Medium,
     summary: "A function walks or clears a list that anyone can make longer.",
     explanation: "The list has no cap, and the loop has no page size. Views, lists that only a role adds to, and a \
-        caller's own list are not reported. A loop that itself grows such a list is graded low.",
+        caller's own list are not reported. A list in which each entry has a price, and a loop that \
+        itself grows a list, are graded low.",
     story: "A stranger adds thousands of tiny entries. The function then needs more gas than a block has, and the \
         funds behind it are stuck.",
     remedy: "Cap the list, work through it in pages, or let each account claim for itself.",
@@ -135,6 +136,19 @@ fn unbounded<'m>(cx: &ContractAnalysis<'m>, at: (&Entry<'m>, &Step<'m>), count: 
         format!("`{function}` {verb} all of `{list}`, which anyone can make longer through `{}`", grower.name);
     let hit =
         Hit::new(&UNBOUNDED_LOOP, cx, (at.0, at.1), message).related(grower.header.name, "this adds to it with no cap");
+    let has_price = |entry: &&Entry<'m>| {
+        let terms = &cx.terms;
+        let is_paid = |id| id == Terms::VALUE || entry.payments.iter().any(|it| !it.is_out() && it.amount == id);
+        let is_price =
+            |id| id != Terms::ZERO && !terms.made_of(id, Taint::VALUE) && !matches!(terms[id], Term::Input(_));
+        let is_floor = |it| match terms[it] {
+            Term::Eq(a, b) | Term::Eq(b, a) | Term::Lt(b, a) if is_paid(a) => is_price(b),
+            Term::Not(below) => matches!(terms[below], Term::Lt(a, b) if is_paid(a) && is_price(b)),
+            _ => false,
+        };
+        entry.known_at_exit().any(is_floor) || entry.payments.iter().any(|it| !it.is_out() && is_price(it.amount))
+    };
+    let hit = hit.low_unless(!growers.iter().all(has_price));
     Some(hit.facts(Facts::UnboundedLoop { growers: growers.iter().map(|entry| entry.function.id).collect() }))
 }
 
@@ -148,13 +162,13 @@ fn long_loop<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, 
         (Some(count), _) => Some(count),
         (None, &Term::Carried { initial, .. }) if limit == Terms::ZERO => terms.place_of(initial),
         (None, _) => match terms[limit] {
-            Term::Math(salve_solidity::model::BinaryOp::Sub, count, Terms::ONE) => terms.place_of(count),
+            Term::Math(BinaryOp::Sub, count, Terms::ONE) => terms.place_of(count),
             _ => None,
         },
     };
     let is_paged = entry.conditions().any(|(test, it)| {
         test.in_loop == Some(index)
-            && (terms.parts(it).into_iter().any(|part| terms[part] == Term::Env(salve_solidity::model::Env::GasLeft))
+            && (terms.parts(it).into_iter().any(|part| terms[part] == Term::Env(Env::GasLeft))
                 || cx.compares(
                     it,
                     |id| matches!(terms[id], Term::Carried { .. }),
@@ -185,7 +199,7 @@ fn long_clearing<'m>(
     place: TermId,
     value: TermId,
 ) -> Option<Hit> {
-    let is_clearing = cx.change(crate::analysis::Write { step, place, value }) == Change::Clear;
+    let is_clearing = cx.change(Write { step, place, value }) == Change::Clear;
     if !is_clearing || !matches!(cx.type_of(place), Type::Array(_, None)) {
         return None;
     }
@@ -199,12 +213,11 @@ fn long_clearing<'m>(
 fn exact_balance<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, condition: TermId) -> Option<Hit> {
     let terms = &cx.terms;
     let Term::Eq(a, b) = terms[condition] else { return None };
-    let readings = terms.ingredients(condition).into_iter().filter(|&part| {
-        matches!(terms[part], Term::Returned { .. } | Term::Apply("selfbalance", _))
-            && terms.made_of(part, Taint::HOLDINGS)
-    });
     let is_quotient = [a, b].into_iter().any(|side| !cx.ratios(side).is_empty());
     let message = format!("one wei sent to the contract makes this check fail, and `{}` with it", entry.function.name);
-    (readings.count() == 1 && !is_quotient && !terms.made_of(condition, Taint::INPUT))
-        .then(|| Hit::new(&EXACT_BALANCE, cx, (entry, step), message))
+    (terms.made_of(condition, Taint::HOLDINGS)
+        && cx.readings(condition).len() == 1
+        && !is_quotient
+        && !terms.made_of(condition, Taint::INPUT))
+    .then(|| Hit::new(&EXACT_BALANCE, cx, (entry, step), message))
 }

@@ -40,7 +40,7 @@ pub enum Facts {
     MissingGuard {
         /// The guards that the old code suggests, one for each role, the likeliest first.
         intended: Vec<Guard>,
-        /// Whether the first of them is the only reasonable one.
+        /// Whether the first of them is the only reasonable one. A dormant role casts doubt on that.
         certain: bool,
     },
     /// `site` is a condition on the caller that a stranger passes, or whose result is dropped.

@@ -46,10 +46,12 @@ fn live_part<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, value: TermId) ->
     terms.ingredients(value).into_iter().find(|&part| match terms[part] {
         Term::Returned { .. } => entry.calls().any(|(_, call)| {
             let is_now = matches!(call.args[..], [voter] if is_voter(voter)) && ["balanceOf", "getVotes", "getCurrentVotes"].contains(&call.name);
-            let is_this_block = matches!(call.args[..], [voter, when] if is_voter(voter) && matches!(terms[when], Term::Env(_)) && call.is_static);
+            let is_this_block = matches!(call.args[..], [voter, when] if is_voter(voter) && is_after_proposal(cx, when) && call.is_static);
             call.result == part && (is_now || is_this_block)
         }),
-        Term::Load { place, .. } => terms.indexes(place).any(is_voter) && !cx.writes(entry, place) && can_leave_at_once(cx, entry, place),
+        Term::Load { place, .. } => { let asks_own_token = entry.frames.iter().map(|it| &cx.model[it.function]).any(|it| it.name == "getVotes" && it.parameters.len() == 1);
+let is_voters = terms.indexes(place).any(|index| terms.depends_on(index, Taint::CALLER | Taint::SIGNER));
+is_voters && !cx.writes(entry, place) && (asks_own_token || can_leave_at_once(cx, entry, place)) }
         Term::Apply("balance", ref account) => account[..] == [Terms::SENDER],
         _ => false,
     })
@@ -72,8 +74,10 @@ fn can_leave_at_once<'m>(cx: &ContractAnalysis<'m>, vote: &Entry<'m>, holding: T
                 terms.depends_on(it, Taint::CLOCK)
                     || terms.places(it).into_iter().any(|place| cx.writes(vote, place) && !cx.is_lock(place))
             };
+            let is_released = !exit.payments.is_empty()
+                || exit.writes().any(|it| cx.change(it).is_credit() && terms.may_overlap(it.place, holding));
             let takes_vote_back = vote.writes().any(|cast| cx.change(cast).is_credit() && cx.writes(exit, cast.place));
-            !exit.needed_for(write.step).into_iter().any(is_lock) && !takes_vote_back
+            !exit.needed_for(write.step).into_iter().any(is_lock) && !takes_vote_back && is_released
         })
 }
 
@@ -92,7 +96,9 @@ fn tallied<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<(&
         };
         let mut judgements = cx.entries.iter().flat_map(|other| other.conditions().map(|it| it.1).chain(other.result));
         let is_spendable = cx.writes_to(write.place).any(|(_, it)| terms.indexed_by(it.place, Taint::CALLER));
-        (!is_spendable && judgements.any(|it| cx.compares(it, is_tally, |other| other != Terms::ZERO)))
+        let is_ballot = entry.writes().any(|it| it.value == Terms::ONE && terms.indexed_by(it.place, Taint::CALLER))
+            && terms.indexed_by(write.place, Taint::INPUT);
+        (!is_spendable && (is_ballot || judgements.any(|it| cx.compares(it, is_tally, |other| other != Terms::ZERO))))
             .then_some((write.step, weight))
     })
 }
@@ -108,4 +114,18 @@ fn majority<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<(
         let weight = live_part(cx, entry, condition).filter(|_| terms.mentions(condition, supply))?;
         Some((step, weight))
     })
+}
+
+/// Whether a time is this block, or the one before while proposals record a snapshot that nothing reads.
+fn is_after_proposal(cx: &ContractAnalysis<'_>, when: TermId) -> bool {
+    let terms = &cx.terms;
+    let is_unread =
+        |field| !cx.actions().any(|entry| entry.reads.iter().any(|read| cx.variables(read.1).next() == Some(field)));
+    let has_idle_snapshot = || {
+        cx.actions().flat_map(|entry| entry.writes()).any(|write| match &terms[write.value] {
+            Term::Record(fields) => fields.iter().any(|&(field, value)| value == when && is_unread(field)),
+            _ => write.value == when && cx.variables(write.place).next().is_some_and(is_unread),
+        })
+    };
+    matches!(terms[when], Term::Env(_)) || (terms.made_of(when, Taint::CLOCK) && has_idle_snapshot())
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use salve_solidity::model::{Type, VariableId, VariableKind};
 
 use super::Facts;
-use crate::analysis::{ContractAnalysis, Entry, Gate, Guard, Protection, Taint, TermId};
+use crate::analysis::{ContractAnalysis, Entry, Gate, Guard, Protection, Taint, TermId, Terms};
 
 /// One guard for each role, with how much its entry point resembles `entry`, the closest first.
 fn ranked<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Vec<(Guard, usize)> {
@@ -80,7 +80,7 @@ fn administrator(cx: &ContractAnalysis<'_>, guards: &[Guard]) -> Option<usize> {
         let is_root = condition_of(guard).is_some_and(|condition| {
             let mut indexes =
                 cx.terms.places(condition).into_iter().flat_map(|it| cx.terms.indexes(it).collect::<Vec<_>>());
-            indexes.any(|index| index == crate::analysis::Terms::ZERO)
+            indexes.any(|index| index == Terms::ZERO)
         });
         is_root
             || entries.any(|entry| {
@@ -97,13 +97,22 @@ pub(super) fn missing_guard<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) ->
     let ranked = ranked(cx, entry);
     let intended = intended(cx, entry);
     let hands_out_power = entry.writes().any(|it| cx.is_role(it.place) || cx.holds_code(it.place));
+    let shares_work = ranked.first().is_some_and(|best| best.1 > 1) && !hands_out_power;
     let certain = match ranked[..] {
         [] => false,
-        [_] => true,
+        // A table of roles has an administrator too, even if no function of the user's asks for them.
+        [only] => {
+            only.1 > 0
+                || administrator(cx, &intended).is_some()
+                || !cx.guard_conditions().iter().any(|it| cx.terms.depends_on(it.1, Taint::INPUT))
+        }
         [best, second, ..] if best.1 > 0 => best.1 > second.1,
         _ => hands_out_power && administrator(cx, &intended).is_some(),
     };
-    Facts::MissingGuard { intended, certain }
+    Facts::MissingGuard {
+        intended,
+        certain: certain && (shares_work || (cx.dormant_roles().is_empty() && cx.dormant_modifier().is_none())),
+    }
 }
 
 /// Whether a variable is a number that the contract is configured with.

@@ -19,6 +19,8 @@ mod share_inflation;
 mod signature_replay;
 mod spot_price;
 mod stale_oracle;
+#[cfg(test)]
+mod tests;
 mod timestamp;
 mod tx_origin;
 mod unchecked_call;

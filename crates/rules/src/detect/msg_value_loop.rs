@@ -1,7 +1,7 @@
 //! One payment that is counted many times.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::Mutability;
+use salve_solidity::model::{BinaryOp, Mutability};
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture};
 use crate::analysis::{Change, ContractAnalysis, Effect, Entry, Step, Taint, Term, TermId, Terms, Write};
@@ -46,7 +46,11 @@ fn recount<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) ->
     let is_search = entry.branches_to(step).any(|it| {
         matches!(terms[it], Term::Eq(_, other) if other != Terms::ZERO) && terms.depends_on(it, Taint::CARRIED)
     });
-    if is_search {
+    let is_single = entry.requires().any(|(_, it)| {
+        terms.depends_on(it, Taint::VALUE)
+            && cx.compares(it, |id| matches!(terms[id], Term::Length(_)), |id| id == Terms::ONE)
+    });
+    if is_search || is_single {
         return None;
     }
     match &step.effect {
@@ -76,8 +80,8 @@ fn recount<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) ->
         &Effect::Require(condition) => {
             let is_price = |id| id != Terms::ZERO && !is_running_total(cx, id);
             let is_summed = entry.requires().any(|(other, it)| {
-                other.in_loop.is_none()
-                    && cx.compares(it, |id| id == Terms::VALUE, |id| terms.made_of(id, Taint::CARRIED | Taint::INPUT))
+                let sums = if other.in_loop.is_none() { Taint::CARRIED | Taint::INPUT } else { Taint::CARRIED };
+                cx.compares(it, |id| id == Terms::VALUE, |id| terms.made_of(id, sums))
             });
             (cx.compares(condition, |id| id == Terms::VALUE, is_price) && !is_summed)
                 .then_some("takes the whole of `msg.value` as that item's payment")
@@ -88,9 +92,10 @@ fn recount<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) ->
 
 /// Whether it is `msg.value`, perhaps less a fee or at a fixed rate, and not a share for this iteration.
 fn is_whole(cx: &ContractAnalysis<'_>, amount: TermId) -> bool {
-    use salve_solidity::model::BinaryOp::{Mul, Sub};
     match cx.terms[amount] {
-        Term::Math(Sub | Mul, whole, other) => is_whole(cx, whole) && !cx.terms.depends_on(other, Taint::CARRIED),
+        Term::Math(BinaryOp::Sub | BinaryOp::Mul, whole, other) => {
+            is_whole(cx, whole) && !cx.terms.depends_on(other, Taint::CARRIED)
+        }
         _ => amount == Terms::VALUE,
     }
 }

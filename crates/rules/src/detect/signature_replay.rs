@@ -1,10 +1,10 @@
 //! Signatures that are good for more than their signer meant.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::{Type, VariableId};
+use salve_solidity::model::{BinaryOp, Type, VariableId};
 
 use super::{Detector, Facts, Hit, Replay, Rule, rule::fixture};
-use crate::analysis::{Change, ContractAnalysis, Effect, Entry, Gate, Step, Taint, Term, TermId, Terms, Write};
+use crate::analysis::{Asset, Change, ContractAnalysis, Effect, Entry, Gate, Step, Taint, Term, TermId, Terms, Write};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&REUSABLE, &NO_DOMAIN, &UNSIGNED], check };
 
@@ -165,8 +165,10 @@ impl<'e, 'm> Signed<'e, 'm> {
         let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
         entry.writes().filter(|write| terms.indexes(write.place).all(|index| self.covers(index))).find(|&write| {
             // The signer is whoever the message names, so their two places are one.
-let is_signers = |place| terms.indexed_by(write.place, Taint::SIGNER) && terms.may_overlap(place, write.place);
-let is_read_by = |value| terms.places(value).into_iter().any(|it| terms.overlap(it, write.place) || is_signers(it));
+            let is_signers =
+                |place| terms.indexed_by(write.place, Taint::SIGNER) && terms.may_overlap(place, write.place);
+            let is_read_by =
+                |value| terms.places(value).into_iter().any(|it| terms.overlap(it, write.place) || is_signers(it));
             let is_signed = |value| terms.made_of(value, Taint::INPUT) && self.covers(value);
             let is_lasting = entry.stored.iter().any(|it| it.0 == write.place) && !cx.is_lock(write.place);
             let is_refused = || cx.after(&[(write.place, write.value)], false).refutes(entry.requires().map(|it| it.1));
@@ -176,7 +178,7 @@ let is_read_by = |value| terms.places(value).into_iter().any(|it| terms.overlap(
                     && (entry.requires().any(|(_, it)| cx.compares(it, is_read_by, is_signed))
                         || entry.payments.iter().any(|payment| is_read_by(payment.amount)))
             };
-            let is_bitmap = matches!(terms[write.value], Term::Math(op, ..) if matches!(op, salve_solidity::model::BinaryOp::BitOr | salve_solidity::model::BinaryOp::BitXor));
+            let is_bitmap = matches!(terms[write.value], Term::Math(BinaryOp::BitOr | BinaryOp::BitXor, ..));
             is_lasting && (is_read_by(self.digest) || is_refused() || is_counted() || is_bitmap)
         })
     }
@@ -218,8 +220,8 @@ let is_read_by = |value| terms.places(value).into_iter().any(|it| terms.overlap(
         let is_callers_own = self.covers(Terms::SENDER) || cx.takes_payment(entry);
         let paid = entry.payments.iter().filter(|payment| payment.from != Terms::SENDER).flat_map(|payment| {
             let token = match payment.asset {
-                crate::analysis::Asset::Token(token) => Some(token),
-                crate::analysis::Asset::Ether => None,
+                Asset::Token(token) => Some(token),
+                Asset::Ether => None,
             };
             [Some(payment.amount), token, (!is_callers_own).then_some(payment.to)]
         });

@@ -27,20 +27,21 @@ const SPOT_PRICE: Rule = Rule {
 /// Whether a call asks for a pool's present state, by the names in the common exchanges' interfaces.
 pub(super) fn is_quote(call: &Message<'_>) -> bool {
     let name = call.name.to_lowercase();
-    let is_known = ["slot0", "getslot0", "globalstate", "get_dy", "getpooltokens"].contains(&name.as_str());
-    is_known
+    let asked = name.trim_start_matches("get");
+    let is_reserve =
+        asked.trim_end_matches('s').ends_with("reserve") || (asked.starts_with("reserve") && call.args.is_empty());
+    ["slot0", "globalstate", "_dy", "pooltokens"].contains(&asked)
         || name.starts_with("quoteexact")
         || name.starts_with("getamount")
-        || (call.is_static
-            && (name.contains("spot")
-                || name.trim_start_matches("get").starts_with("reserve") && name != "getreservedata"))
+        || (call.is_static && (asked.contains("spot") || is_reserve))
 }
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     let is_oracle = cx.actions().all(|entry| entry.gate == Gate::Role);
     for entry in cx.entries.iter().filter(|entry| !entry.is_setup) {
+        hits.extend(own_pool(cx, entry));
         for (step, call) in entry.calls() {
-            let is_spot = is_quote(call) || is_pool_balance(cx, entry, call);
+            let is_spot = is_quote(call) || has_average_twin(cx, call) || is_pool_balance(cx, entry, call);
             if !is_spot
                 || !is_price(cx, entry, call)
                 || trades_there(cx, entry, step, call)
@@ -97,7 +98,8 @@ fn is_pool_balance<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, call: &Mess
 /// Whether the answer is computed with or paid out, other than by being weighted with time.
 fn is_price<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, call: &Message<'m>) -> bool {
     let terms = &cx.terms;
-    let is_direct = call.name.to_lowercase().contains("spot")
+    let is_direct = has_average_twin(cx, call)
+        || call.name.to_lowercase().contains("spot")
         || call.name.starts_with("getAmount")
         || call.name.starts_with("quote");
     let is_cumulative = entry.calls().any(|(_, other)| other.name.contains("Cumulative"));
@@ -145,4 +147,41 @@ fn is_bounded<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, price: TermId) -
             && terms.mentions(condition, price)
             && references.iter().any(|&it| terms.mentions(condition, it))
     })
+}
+
+/// Whether a call asks for a price from an interface that also offers an average, and is not that one.
+fn has_average_twin(cx: &ContractAnalysis<'_>, call: &Message<'_>) -> bool {
+    let says = |name: &str, words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
+    let is_average = |name: &str| says(name, &["twap", "average", "consult", "cumulative", "observe", "mean"]);
+    let mut offered = call.declaration.and_then(|it| it.contract).into_iter().flat_map(|it| &cx.model[it].functions);
+    call.is_static
+        && says(call.name, &["price", "quote"])
+        && !is_average(call.name)
+        && offered.any(|&it| is_average(&cx.model[it].name))
+}
+
+/// A loan or a payment at the ratio of two reserves that the contract's own open swap moves in opposite ways.
+fn own_pool<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
+    let terms = &cx.terms;
+    let reserve = |value| terms.place_of(value).filter(|&it| terms.is_single(it) && !cx.writes(entry, it));
+    let are_swapped = |a, b| {
+        cx.writes_to(a).any(|(swap, first)| {
+            let pays_and_takes = cx.takes_payment(swap) && swap.payments.iter().any(|it| it.is_out());
+            let is_opposite = |second| {
+                cx.change(first).is_credit() != cx.change(second).is_credit() && cx.change(second).amount().is_some()
+            };
+            swap.gate == Gate::Open
+                && pays_and_takes
+                && swap.writes().any(|second| second.place == b && is_opposite(second))
+        })
+    };
+    let step = entry.steps.iter().filter(|_| entry.gate < Gate::Role && !entry.payments.is_empty()).find(|step| {
+        let mut ratios = step.outputs().into_iter().chain(step.condition()).flat_map(|value| cx.ratios(value));
+        ratios.any(|(above, below)| {
+            reserve(below).is_some_and(|b| above.into_iter().filter_map(reserve).any(|a| are_swapped(a, b)))
+        })
+    })?;
+    let message =
+        format!("`{}` goes by the ratio of the contract's own reserves, which one swap can move", entry.function.name);
+    Some(Hit::new(&SPOT_PRICE, cx, (entry, step), message))
 }

@@ -1,9 +1,10 @@
 //! Authority that rests on `tx.origin`.
 
 use salve_core::{Class, Lane, Severity};
+use salve_solidity::model::Span;
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture};
-use crate::analysis::{ContractAnalysis, Effect, Entry, Gate, Step, Taint, Term, Terms};
+use crate::analysis::{ContractAnalysis, Effect, Entry, Gate, Step, Taint, Term, Terms, Write};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&ORIGIN_AUTH], check };
 
@@ -42,8 +43,8 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     }
 }
 
-/// The reads of the origin that come before a step, or failing that, the step's own line is all there is.
-fn feeding<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) -> Vec<salve_solidity::model::Span> {
+/// The reads of the origin before a step, without those that are only logged.
+fn feeding<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>) -> Vec<Span> {
     let earlier = entry.steps[..step.index].iter().filter(|it| matches!(it.effect, Effect::Observe(Terms::ORIGIN)));
     let is_logged = |step: &&Step<'m>| cx.model.text(step.site.statement).starts_with("emit");
     earlier.filter(|it| !is_logged(it)).map(|it| it.site.span).collect()
@@ -73,7 +74,7 @@ fn abuse<'e, 'm>(
     }
     let spends = match effect.effect {
         Effect::Write { place, value } => {
-            let change = cx.change(crate::analysis::Write { step: effect, place, value });
+            let change = cx.change(Write { step: effect, place, value });
             terms.indexed_by(place, Taint::ORIGIN)
                 && (change.lowers() || terms.made_of(value, Taint::INPUT) && !change.is_credit())
         }

@@ -1,7 +1,7 @@
 //! Low-level calls whose failure goes unnoticed.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::{ExprKind, LowLevel, Node, StmtKind, VariableId};
+use salve_solidity::model::{ExprKind, LowLevel, Node, StmtKind, Type, VariableId};
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture};
 use crate::analysis::{
@@ -17,7 +17,8 @@ const UNCHECKED_CALL: Rule = Rule {
     severity: Severity::Medium,
     summary: "The result of `call`, `delegatecall` or `send` decides nothing.",
     explanation: "The flag is dropped, only logged, overwritten before it is tested, or returned by a helper whose \
-        caller drops it. A call that sends no ether, in a function that books nothing, is graded low.",
+        caller drops it. From Solidity 0.6 on, a call that sends no ether is graded low if it has a gas cap or its \
+        function books nothing.",
     story: "The receiver reverts or runs out of gas. The contract books the payment as made, and the ether stays \
         where nobody can claim it.",
     remedy: "Revert when the call fails, or book the amount as still owed.",
@@ -30,7 +31,7 @@ const SWALLOWED_FAILURE: Rule = Rule {
     lane: Lane::Static,
     severity: Severity::Medium,
     summary: "A failed payment is noticed, and the books still say that it was made.",
-    explanation: "State is changed before a payment. If the payment fails, the function neither reverts nor writes \
+    explanation: "A claim is cleared for a payment. If the payment fails, the function neither reverts nor writes \
         anything: it logs the failure, returns, or catches it.",
     story: "A payee's claim is cleared, the payment fails, and the claim is gone.",
     remedy: "Revert on failure, or restore the claim.",
@@ -44,7 +45,7 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             if !is_used(cx, trace, step, success) {
                 hits.extend(dropped(cx, trace, step, call));
             } else if call.value.is_some() && is_swallowed(cx, trace, step, success) {
-                let message = "if this payment fails, what was booked before it stays booked";
+                let message = "if this payment fails, it is still booked as made";
                 hits.push(
                     Hit::new(&SWALLOWED_FAILURE, cx, (trace, step), message).facts(Facts::Unchecked { result: None }),
                 );
@@ -105,15 +106,16 @@ fn dropped<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, step: &Step<'m>, ca
     let is_booked = trace.writes().next().is_some() || call.is_delegate() || !call.name.is_empty();
     // A hook with capped gas and no ether is meant to be optional.
     let is_optional = call.value.is_none() && call.gas.is_some() && !call.in_assembly;
-    Some(hit.low_unless(call.value.is_some() || (is_booked && !is_optional)))
+    // Compilers before 0.6 made it easy to drop the flag by accident, so there it is never taken as meant.
+    let is_old = !cx.model[site.span.file].at_least(6, 0);
+    Some(hit.low_unless(call.value.is_some() || is_old || (is_booked && !is_optional)))
 }
 
 /// The call itself or, if a helper returns its result, the call of that helper.
 pub(super) fn dropping_site<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, step: &Step<'m>) -> Site {
     let returns_flag = |site: &Site| {
         let function = &cx.model[site.function];
-        function.returns.first().is_some_and(|&it| cx.model[it].ty == salve_solidity::model::Type::Bool)
-            && is_kept(cx, *site)
+        function.returns.first().is_some_and(|&it| cx.model[it].ty == Type::Bool) && is_kept(cx, *site)
     };
     let route = trace.route(step);
     route.iter().rfind(|site| !returns_flag(site)).copied().unwrap_or(step.site)
@@ -173,12 +175,12 @@ pub(super) fn reacts<'m>(
     })
 }
 
-/// Whether a claim is given up before a payment, and its failure then changes nothing.
+/// Whether a claim is given up for a payment whose failure changes nothing.
 fn is_swallowed<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, call: &Step<'m>, success: TermId) -> bool {
-    let mut earlier = trace.writes().filter(|write| write.step.index < call.index && !cx.is_lock(write.place));
+    let mut booked = trace.writes().filter(|write| !cx.is_lock(write.place));
     let is_required = trace.requires().any(|(_, condition)| cx.terms.mentions(condition, success));
     trace.function.is_entry()
         && !is_required
         && !reacts(cx, trace, call, success, |id| (id == success).then_some(Value::ZERO))
-        && earlier.any(|write| cx.change(write).lowers() || write.value == Terms::ONE)
+        && booked.any(|write| cx.change(write).lowers() || write.value == Terms::ONE)
 }

@@ -4,7 +4,7 @@ use salve_core::{Class, Lane, Severity};
 use salve_solidity::model::Type;
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture, unchecked_call};
-use crate::analysis::{ContractAnalysis, Message, Step, Taint, Term, TermId, Trace, Value};
+use crate::analysis::{ContractAnalysis, Message, Step, Term, Trace, Value};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&UNCHECKED_TRANSFER], check };
 
@@ -39,10 +39,7 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             };
             let is_measured = trace.steps[step.index..].iter().any(|later| {
                 let mut values = later.outputs().into_iter().chain(later.condition());
-                values.any(|value| {
-                    value > call.result
-                        && cx.terms.parts(value).into_iter().any(|it| it > call.result && is_reading(cx, it))
-                })
+                values.any(|value| cx.readings(value).into_iter().any(|reading| reading > call.result))
             });
             let is_heeded = is_heeded(cx, trace, step, call);
             if !returns_flag || is_heeded || (is_measured && call.name == "transferFrom") {
@@ -59,10 +56,6 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             );
         }
     }
-}
-
-fn is_reading(cx: &ContractAnalysis<'_>, id: TermId) -> bool {
-    matches!(cx.terms[id], Term::Returned { taint, .. } if taint.meets(Taint::HOLDINGS))
 }
 
 /// Whether a token that answers `false`, without reverting, changes what happens next.

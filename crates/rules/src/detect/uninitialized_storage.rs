@@ -1,10 +1,10 @@
 //! Storage that is used before it holds what its author thought.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::{ContractKind, ExprKind, Function, StmtKind, Type, VariableId, VariableKind};
+use salve_solidity::model::{ContractKind, Expr, ExprKind, Function, StmtKind, Type, VariableId, VariableKind};
 
-use super::{Detector, Facts, Hit, Rule, rule::fixture};
-use crate::analysis::{ContractAnalysis, Entry, Gate, Site, Taint, Term, TermId, Terms};
+use super::{Detector, Facts, Hit, Rule, hit::name_of, rule::fixture, unprotected_initializer};
+use crate::analysis::{ContractAnalysis, Effect, Entry, Gate, Site, Taint, Term, TermId, Terms};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&WILD_POINTER, &LOST_ON_PROXY, &NEVER_SET], check };
 
@@ -53,7 +53,12 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     }
     if cx.contract.kind == ContractKind::Contract && cx.contract.derived.is_empty() {
         hits.extend(lost_on_proxy(cx));
-        hits.extend(cx.actions().filter_map(|entry| never_set(cx, entry)));
+        // A contract with no set-up at all is a part, or runs on another's storage.
+        let has_setup = cx.model.constructors(cx.contract.id).any(|it| !it.parameters.is_empty())
+            || cx.entries.iter().any(|it| it.is_setup);
+        if has_setup && !has_unseen_writes(cx) {
+            hits.extend(cx.actions().filter_map(|entry| never_set(cx, entry)));
+        }
     }
 }
 
@@ -94,7 +99,7 @@ fn wild_pointers(cx: &ContractAnalysis<'_>, function: &Function) -> Vec<Hit> {
     hits
 }
 
-fn names(target: &salve_solidity::model::Expr, variable: VariableId) -> bool {
+fn names(target: &Expr, variable: VariableId) -> bool {
     match &target.kind {
         ExprKind::Tuple(parts) => parts.iter().flatten().any(|part| names(part, variable)),
         _ => target.as_variable() == Some(variable),
@@ -104,14 +109,19 @@ fn names(target: &salve_solidity::model::Expr, variable: VariableId) -> bool {
 fn lost_on_proxy(cx: &ContractAnalysis<'_>) -> Vec<Hit> {
     let Some(deployment) = &cx.deployment else { return Vec::new() };
     let initializers = || cx.entries.iter().filter(|entry| entry.is_setup);
-    let is_implementation = cx.is_upgradeable() || initializers().any(|it| cx.shuts_out(deployment, it));
+    let is_implementation = cx.is_upgradeable()
+        || initializers().any(|it| {
+            cx.shuts_out(deployment, it) && deployment.frames[1..].iter().all(|frame| frame.function != it.function.id)
+        });
     let lost =
         deployment.writes().filter(|write| is_implementation && write.value != Terms::ZERO).filter_map(|write| {
             let variable = cx.variables(write.place).last().filter(|&it| cx.model[it].kind == VariableKind::State)?;
             // Code that locks the implementation reads its own mark there, and zero on the proxy, on purpose.
-            if cx.entries.iter().any(|it| {
-                (it.is_setup || super::unprotected_initializer::sets_up(cx, it)) && cx.writes(it, write.place)
-            }) || cx.is_lock(write.place)
+            if cx
+                .entries
+                .iter()
+                .any(|it| (it.is_setup || unprotected_initializer::sets_up(cx, it)) && cx.writes(it, write.place))
+                || cx.is_lock(write.place)
             {
                 return None;
             }
@@ -139,14 +149,10 @@ fn never_set<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
         };
         terms.is_single(place)
             && matches!(cx.type_of(place), Type::Address | Type::Contract(_))
-            && !cx.setups().any(|setup| cx.writes(setup, place))
+            && !cx.setups().any(|setup| cx.writes(setup, place) || cx.reads(setup, place))
             && cx.writes_to(place).all(|(writer, _)| is_own_guard(writer))
     };
-    let is_blind = cx.traces().any(|trace| trace.truncated || trace.steps.iter().any(|step| {
-        step.condition().is_some_and(|it| terms.depends_on(it, Taint::OPAQUE))
-            || matches!(step.effect, crate::analysis::Effect::Write { place, .. } if matches!(terms[place], Term::Slot(_)))
-    }));
-    let (step, place) = entry.steps.iter().filter(|_| !is_blind).find_map(|step| {
+    let (step, place) = entry.steps.iter().find_map(|step| {
         let relied_on = match (step.as_call(), step.condition()) {
             (Some(call), _) => entry
                 .payments
@@ -167,8 +173,7 @@ fn never_set<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let message = format!("`{}` is never set, so it is always the zero address", cx.name_of(place));
     let hit = Hit::new(&NEVER_SET, cx, (entry, step), message);
     let declared = cx.variables(place).next().map(|variable| cx.model[variable].span).filter(|&span| cx.is_users(span));
-    let setup =
-        cx.setups().last().map(|setup| super::hit::name_of(setup.function)).filter(|site| cx.is_users(site.span));
+    let setup = cx.setups().last().map(|setup| name_of(setup.function)).filter(|site| cx.is_users(site.span));
     let site = declared.map(|span| Site { function: entry.function.id, span, statement: span }).or(setup)?;
     Some(hit.site(site).related_step(cx, (entry, step), "it is relied on here"))
 }
@@ -178,4 +183,16 @@ fn is_unset_successor(cx: &ContractAnalysis<'_>, key: TermId, role: TermId) -> b
     let mut appointments = cx.writes_to(key).filter(|(_, write)| write.value != Terms::ZERO);
     !cx.setups().any(|setup| cx.writes(setup, key))
         && appointments.all(|(writer, _)| writer.requires().any(|(_, it)| cx.keys_about_caller(it).contains(&role)))
+}
+
+/// Whether code that cannot be read, or assembly, may write a variable without naming it.
+fn has_unseen_writes(cx: &ContractAnalysis<'_>) -> bool {
+    let terms = &cx.terms;
+    cx.traces().any(|trace| {
+        trace.truncated
+            || trace.steps.iter().any(|step| {
+                step.condition().is_some_and(|it| terms.depends_on(it, Taint::OPAQUE))
+                    || matches!(step.effect, Effect::Write { place, .. } if matches!(terms[place], Term::Slot(_)))
+            })
+    })
 }

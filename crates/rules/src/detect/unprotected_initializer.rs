@@ -125,8 +125,7 @@ fn repeatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
 fn later_step<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let appoints = |trace: &Trace<'m>| trace.writes().any(|write| cx.is_role(write.place));
     let comes_before = |first: &&Trace<'m>| {
-        let is_older =
-            !appoints(entry) || cx.shuts_out(entry, first) || first.function.kind == FunctionKind::Constructor;
+        let is_older = !appoints(entry) || cx.shuts_out(entry, first);
         !std::ptr::eq(*first, &entry.trace) && appoints(first) && !cx.shuts_out(first, entry) && is_older
     };
     cx.setups().find(comes_before)?;

@@ -27,7 +27,10 @@ pub(super) fn open_upgrade<'e, 'm>(cx: &ContractAnalysis<'m>, entry: &'e Entry<'
     let is_own_proxy = terms.depends_on(code, Taint::INPUT)
         && step.as_call().is_some_and(|it| terms.made_of(it.target, Taint::INPUT))
         && cx.gate_at(entry, step) == Gate::Holder;
-    let is_picked = terms.made_of(code, Taint::INPUT) && !cx.vets(entry, step, code);
+    // Calldata that only serves as a mask over a stored address picks nothing.
+    let is_picked = terms.made_of(code, Taint::INPUT)
+        && (!terms.made_of(code, Taint::STORAGE) || !cx.inputs_of(code).is_empty())
+        && !cx.vets(entry, step, code);
     let is_planted = || cx.anyone_can_set(code);
     (cx.gate_at(entry, step) < Gate::Proof && !is_own_proxy && (is_picked || is_planted())).then_some(step)
 }

@@ -1,10 +1,10 @@
 //! Foreign code that runs on the contract's own storage.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::{FunctionKind, Type, VariableId};
+use salve_solidity::model::{Env, FunctionKind, Type, VariableId};
 
 use super::{Detector, Facts, Hit, Rule, intent, rule::fixture};
-use crate::analysis::{ContractAnalysis, Entry, Gate, Message, Step, Taint, Term, Terms};
+use crate::analysis::{ContractAnalysis, Entry, Gate, Message, Step, Taint, Term, TermId, Terms};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&CHOSEN_CODE, &CHOSEN_FUNCTION], check };
 
@@ -15,7 +15,8 @@ const CHOSEN_CODE: Rule = Rule {
     severity: Severity::High,
     summary: "A caller with no role picks the target of a `delegatecall`.",
     explanation: "The target is a parameter, or comes from storage that such a caller can fill. A role, a signature, \
-        or an allow-list that only a role can change keeps the rule quiet.",
+        or an allow-list that only a role can change keeps the rule quiet. A lesser role that can run any \
+        code, or an allow-list that nothing consults, is graded medium.",
     story: "The caller passes a contract of their own, which runs with this contract's storage and funds.",
     remedy: "Check the target against an allow-list, or let only the administrator call.",
     fixture: fixture!("unsafe-delegatecall"),
@@ -61,17 +62,27 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, call
             format!("a caller with no role chooses the code that `{function}` runs on this contract's storage");
         return Some(Hit::new(&CHOSEN_CODE, cx, (entry, step), message).facts(facts()));
     }
+    if terms.made_of(call.target, Taint::INPUT)
+        && entry.gate == Gate::Role
+        && !cx.vets(entry, step, call.target)
+        && exceeds_role(cx, entry)
+    {
+        let message = format!("through `{function}` a lesser role runs any code, and so has every other role too");
+        return Some(Hit::new(&CHOSEN_CODE, cx, (entry, step), message).severity(Severity::Medium).facts(facts()));
+    }
     let is_in_first_slots = place.is_some_and(|place| matches!(terms[place], Term::State(_)));
     let has_plain_state = || cx.model.state_variables(cx.contract.id).any(|variable| !variable.ty.is_reference());
     let is_fixed =
         is_in_first_slots || terms.constant(call.target).is_some() || matches!(terms[call.target], Term::Immutable(_));
-    if !is_open || !is_fixed || !has_plain_state() {
+    // A proxy's administrator picks code that knows its layout, and a second look at the target notices an overwrite.
+    let is_proxy = is_upgrade && place.is_some_and(|it| cx.writes_to(it).any(|(setter, _)| setter.gate == Gate::Role));
+    let is_looked_at_again = entry.reads.iter().any(|read| read.0 > step.index && Some(read.1) == place);
+    if !is_open || !is_fixed || is_proxy || is_looked_at_again || !has_plain_state() {
         return None;
     }
     let selector = call.args.first().copied().filter(|&data| call.name.is_empty() && terms.made_of(data, Taint::INPUT));
-    let is_filtered = entry.requires().any(|(_, it)| {
-        terms.parts(it).into_iter().any(|part| terms[part] == Term::Env(salve_solidity::model::Env::MsgSig))
-    });
+    let is_filtered =
+        entry.requires().any(|(_, it)| terms.parts(it).into_iter().any(|part| terms[part] == Term::Env(Env::MsgSig)));
     let hit = match selector.filter(|&data| !is_filtered && !cx.vets(entry, step, data)) {
         Some(_) => {
             let via = if entry.function.kind == FunctionKind::Fallback { "the fallback function" } else { function };
@@ -93,7 +104,7 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, call
 }
 
 /// Whether a caller with no role can store a target that nothing has vetted.
-fn is_planted(cx: &ContractAnalysis<'_>, place: crate::analysis::TermId) -> bool {
+fn is_planted(cx: &ContractAnalysis<'_>, place: TermId) -> bool {
     cx.writes_to(place).filter(|(writer, _)| writer.gate < Gate::Proof).any(|(writer, write)| {
         let value = cx.value_written(write, place);
         value.is_some_and(|value| cx.terms.made_of(value, Taint::CHOSEN) && !cx.vets(writer, write.step, value))
@@ -109,4 +120,26 @@ fn allow_list(cx: &ContractAnalysis<'_>) -> Option<VariableId> {
         matches!(&cx.model[variable].ty, Type::Mapping(key, value) if key.is_account() && **value == Type::Bool)
             .then_some(variable)
     })
+}
+
+/// Whether the function's role is appointed by another, or the contract keeps an allow-list that nothing consults.
+fn exceeds_role<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> bool {
+    let own: Vec<_> =
+        cx.guard_conditions().iter().filter(|it| it.0.entry == entry.function.id).map(|it| it.1).collect();
+    let is_ours = |other: &Entry<'m>| {
+        cx.guard_conditions().iter().any(|it| it.0.entry == other.function.id && own.contains(&it.1))
+    };
+    let keys = own.iter().flat_map(|&condition| cx.keys_about_caller(condition));
+    let mut appointers = keys
+        .flat_map(|key| cx.writes_to(key))
+        .filter(|(_, it)| cx.terms.depends_on(it.place, Taint::INPUT) || cx.terms.made_of(it.value, Taint::INPUT));
+    let is_root = own
+        .iter()
+        .flat_map(|&it| cx.terms.places(it))
+        .any(|place| cx.terms.indexes(place).any(|index| index == Terms::ZERO));
+    let can_upgrade = cx.actions().any(|other| is_ours(other) && cx.upgrade_in(other).is_some());
+    let is_lesser = !is_root
+        && !can_upgrade
+        && appointers.next().is_some_and(|first| !is_ours(first.0) && appointers.all(|it| !is_ours(it.0)));
+    is_lesser || allow_list(cx).is_some_and(|list| cx.dormant_roles().contains(&list))
 }

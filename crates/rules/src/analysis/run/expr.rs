@@ -175,7 +175,13 @@ impl<'m> Runner<'_, 'm> {
     /// The place at a slot that assembly names.
     pub(super) fn place_at(&mut self, slot: TermId) -> TermId {
         match &self.terms[slot] {
-            Term::Apply("slot", place) => place[0],
+            Term::Apply("slot", place) => match self.terms[place[0]] {
+                // A dynamic array's own slot holds its length.
+                Term::State(it) if matches!(self.model[it].ty, Type::Array(_, None)) => {
+                    self.terms.intern(Term::Length(place[0]))
+                }
+                _ => place[0],
+            },
             _ => self.terms.intern(Term::Slot(slot)),
         }
     }

@@ -83,7 +83,9 @@ impl<'m> Runner<'_, 'm> {
         {
             message.args = words.clone();
         }
-        if let Some(name) = message.args.first().and_then(|&word| named_by(self.terms.constant(word)?)) {
+        if let Some(name) = message.args.first().and_then(|&word| named_by(self.terms.constant(word)?))
+            && !matches!(kind, LowLevel::DelegateCall | LowLevel::CallCode)
+        {
             message.name = name;
             message.args.remove(0);
         }

@@ -1,7 +1,7 @@
 //! What a stranger gains from an open function.
 
 use salve_core::Severity;
-use salve_solidity::model::{FunctionKind, Invoked, Type};
+use salve_solidity::model::Type;
 
 use crate::analysis::{Change, ContractAnalysis, Effect, Entry, Gate, Step, Taint, Term, TermId, Terms, Write};
 
@@ -10,6 +10,22 @@ pub(super) struct Exposure<'e, 'm> {
     pub(super) severity: Severity,
     /// Completes "anyone can call it and".
     pub(super) harm: String,
+}
+
+/// The signs that some function of a contract lost its guard.
+pub(super) struct Dormant<'m> {
+    has_any: bool,
+    /// The name of a modifier or a role constant that nothing uses.
+    guard: Option<&'m str>,
+}
+
+impl<'m> Dormant<'m> {
+    pub(super) fn of(cx: &ContractAnalysis<'m>) -> Self {
+        let roles = cx.dormant_roles();
+        let constant = roles.iter().map(|&role| &cx.model[role]).find(|role| role.ty == Type::FixedBytes(32));
+        let guard = cx.dormant_modifier().map(|it| cx.model[it].name.as_str()).or(constant.map(|it| it.name.as_str()));
+        Self { has_any: guard.is_some() || !roles.is_empty(), guard }
+    }
 }
 
 struct OpenFunction<'e, 'm> {
@@ -23,36 +39,25 @@ struct OpenFunction<'e, 'm> {
 type Found = Option<(Severity, String)>;
 
 /// The gravest thing that any caller can make it do.
-pub(super) fn find<'e, 'm>(cx: &'e ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<Exposure<'e, 'm>> {
+pub(super) fn find<'e, 'm>(
+    cx: &'e ContractAnalysis<'m>,
+    entry: &'e Entry<'m>,
+    dormant: &Dormant<'m>,
+) -> Option<Exposure<'e, 'm>> {
     let keeps_own_books = entry.writes().any(|write| cx.terms.indexed_by(write.place, Taint::CALLER));
     let is_exchange = cx.takes_payment(entry) || keeps_own_books;
-    let has_roles = !cx.guard_conditions().is_empty() || unused_guard(cx).is_some();
+    let has_roles = !cx.guard_conditions().is_empty() || dormant.has_any;
     let open = OpenFunction { cx, entry, is_exchange, has_roles };
     let exposures = entry.steps.iter().filter(|step| step.changes_state()).filter_map(|step| {
         let (severity, harm) = match step.effect {
             Effect::Write { place, value } => open.write(Write { step, place, value }),
             Effect::SelfDestruct => open.destruction(step),
             _ => open.payout(step).or_else(|| open.any_call(step)),
-        }?;
+        }
+        .or_else(|| open.unclaimed_duty(step, dormant.guard?))?;
         (cx.gate_at(entry, step) == Gate::Open).then_some(Exposure { step, severity, harm })
     });
     exposures.rev().max_by_key(|exposure| exposure.severity)
-}
-
-/// A modifier of the contract's own that tests the caller and that nothing uses.
-fn unused_guard<'m>(cx: &ContractAnalysis<'m>) -> Option<&'m str> {
-    let model = cx.model;
-    let own = || cx.contract.functions.iter().map(|&id| &model[id]);
-    let mut modifiers = own().filter(|it| it.kind == FunctionKind::Modifier && cx.contract.derived.is_empty());
-    let unused = modifiers.find(|modifier| {
-        let mut tests_sender = false;
-        modifier.walk_exprs(&mut |expr| {
-            tests_sender |=
-                matches!(expr.kind, salve_solidity::model::ExprKind::Env(salve_solidity::model::Env::MsgSender));
-        });
-        tests_sender && !own().flat_map(|it| &it.invocations).any(|it| it.target == Invoked::Modifier(modifier.id))
-    });
-    unused.map(|modifier| modifier.name.as_str())
 }
 
 impl<'m> OpenFunction<'_, 'm> {
@@ -64,6 +69,16 @@ impl<'m> OpenFunction<'_, 'm> {
             terms.depends_on(condition, Taint::CLOCK | Taint::VIEW)
                 || (except.is_some() && terms.places(condition).into_iter().any(is_other))
         })
+    }
+
+    /// With a guard left over, a function of the user's that has no use for its caller is where it belongs.
+    fn unclaimed_duty(&self, step: &Step<'m>, guard: &str) -> Found {
+        let (cx, entry) = (self.cx, self.entry);
+        let is_upkeep = entry.outputs().any(|it| cx.terms.depends_on(it, Taint::CLOCK | Taint::RESULT | Taint::CALLER));
+        let is_decision =
+            entry.payments.is_empty() && step.as_write().is_some() && !is_upkeep && !self.waits(step, None);
+        (is_decision && !self.is_exchange && cx.is_users(entry.function.span))
+            .then(|| (Severity::Medium, format!("change the contract, while `{guard}` guards nothing")))
     }
 
     fn destruction(&self, step: &Step<'m>) -> Found {
@@ -94,10 +109,17 @@ impl<'m> OpenFunction<'_, 'm> {
     /// A value that the caller names and that other functions then go by.
     fn setting(&self, write: Write<'_, 'm>) -> Found {
         let (cx, terms, place) = (self.cx, &self.cx.terms, write.place);
-        let is_named = terms.made_of(write.value, Taint::INPUT) && !terms.made_of(write.value, Taint::RESULT);
+        let is_named =
+            terms.made_of(write.value, Taint::INPUT) && !terms.made_of(write.value, Taint::RESULT | Taint::STORAGE);
         let is_listed = terms.indexed_by(place, Taint::INPUT) && terms.constant(write.value).is_some();
         let is_own_table = || cx.writes_to(place).any(|(it, _)| it.gate < Gate::Role && !it.is(self.entry));
-        if self.is_exchange || cx.books_for_caller(self.entry) || !(is_named || is_listed) || is_own_table() {
+        let is_undone = write.value != Terms::ZERO && self.entry.stored.contains(&(place, Terms::ZERO));
+        if self.is_exchange
+            || is_undone
+            || cx.books_for_caller(self.entry)
+            || !(is_named || is_listed)
+            || is_own_table()
+        {
             return None;
         }
         let is_record =
@@ -137,7 +159,7 @@ impl<'m> OpenFunction<'_, 'm> {
     fn is_new_record(&self, write: Write<'_, 'm>) -> bool {
         let (cx, terms) = (self.cx, &self.cx.terms);
         let is_appended =
-            terms.indexed_by(write.place, Taint::STORAGE | Taint::HASH) && !cx.is_administered_list(write.place);
+            terms.indexed_by(write.place, Taint::STORAGE | Taint::HASH) && !self.is_administered_list(write.place);
         let mut stored = self.entry.stored.clone();
         stored.retain(|it| !terms.is_single(it.0));
         is_appended
@@ -146,7 +168,14 @@ impl<'m> OpenFunction<'_, 'm> {
                 && !self.is_checked_list(write.place))
     }
 
-    /// Whether a table of flags is what admits an argument to some other function.
+    /// Whether a role also adds to the list that this place is in.
+    fn is_administered_list(&self, place: TermId) -> bool {
+        let cx = self.cx;
+        cx.writes_to(place)
+            .any(|(other, write)| other.gate == Gate::Role && cx.terms.indexed_by(write.place, Taint::STORAGE))
+    }
+
+    /// Whether a place is a flag in a table that a role also keeps.
     fn is_checked_list(&self, place: TermId) -> bool {
         let cx = self.cx;
         cx.type_of(place) == Type::Bool && cx.writes_to(place).any(|(other, _)| other.gate == Gate::Role)
@@ -174,7 +203,12 @@ impl<'m> OpenFunction<'_, 'm> {
         let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
         let is_minted = terms.indexed_by(write.place, Taint::INPUT) && terms.constant(amount).is_some();
         let is_named = terms.made_of(amount, Taint::INPUT) && !terms.made_of(amount, Taint::STORAGE | Taint::RESULT);
-        if !(is_named || is_minted) || !terms.indexed_by(write.place, Taint::CHOSEN) || cx.takes_payment(entry) {
+        let is_allowance = terms.indexes(write.place).skip(1).any(|index| index == Terms::SENDER);
+        if !(is_named || is_minted)
+            || is_allowance
+            || !terms.indexed_by(write.place, Taint::CHOSEN)
+            || cx.takes_payment(entry)
+        {
             return None;
         }
         let is_funded = entry.writes().any(|other| matches!(cx.change(other), Change::Debit(_)))
@@ -187,7 +221,10 @@ impl<'m> OpenFunction<'_, 'm> {
                     .any(|it| terms.indexed_by(it, Taint::CALLER) && cx.writes(entry, it))
         });
         let writes = || cx.writes_to(write.place);
-        let is_spendable = writes().any(|(other, it)| other.gate < Gate::Role && cx.change(it).lowers());
+        let is_spendable = writes().any(|(other, it)| {
+            let is_paid = other.payments.iter().any(|payment| terms.sources(payment.amount).contains(&it.place));
+            other.gate < Gate::Role && (matches!(cx.change(it), Change::Debit(_)) || is_paid)
+        });
         let has_guarded_twin = writes().any(|(other, it)| other.gate == Gate::Role && cx.change(it).is_credit());
         let is_suspect =
             if is_named { is_spendable || has_guarded_twin } else { has_guarded_twin && !cx.books_for_caller(entry) };
@@ -205,7 +242,10 @@ impl<'m> OpenFunction<'_, 'm> {
             || terms.places(payment.amount).into_iter().any(is_owed);
         let is_repaid =
             entry.requires().any(|(check, it)| check.index > step.index && terms.depends_on(it, Taint::HOLDINGS));
-        let is_bounty = !terms.made_of(payment.amount, Taint::INPUT) && self.waits(step, None);
+        let has_task = entry.requires().any(|(_, it)| {
+            terms.made_of(it, Taint::INPUT) && !terms.mentions(it, payment.to) && !terms.made_of(it, Taint::STORAGE)
+        });
+        let is_bounty = !terms.made_of(payment.amount, Taint::INPUT) && (has_task || self.waits(step, None));
         let is_proceeds =
             terms.made_of(payment.amount, Taint::RESULT) && !terms.made_of(payment.amount, Taint::HOLDINGS);
         let is_fixed = !terms.made_of(payment.amount, Taint::INPUT | Taint::HOLDINGS | Taint::STORAGE);
@@ -236,13 +276,5 @@ impl<'m> OpenFunction<'_, 'm> {
             }
             _ => None,
         }
-    }
-}
-
-impl ContractAnalysis<'_> {
-    /// Whether a role also adds to the list that this place is in.
-    fn is_administered_list(&self, place: TermId) -> bool {
-        self.writes_to(place)
-            .any(|(other, write)| other.gate == Gate::Role && self.terms.indexed_by(write.place, Taint::STORAGE))
     }
 }

@@ -1,6 +1,6 @@
 //! Checks on the caller that a stranger passes.
 
-use salve_solidity::model::{FunctionId, Type};
+use salve_solidity::model::{FunctionId, Type, VariableId};
 
 use super::INEFFECTIVE_GUARD;
 use crate::{
@@ -60,7 +60,7 @@ fn admits_unset(cx: &ContractAnalysis<'_>, condition: TermId, key: TermId) -> bo
 
 /// A view that takes one account, reads the key, and says no for an account that is not in it.
 fn predicate(cx: &ContractAnalysis<'_>, key: TermId) -> Option<FunctionId> {
-    let has_type = |variables: &[_], ty: Type| matches!(variables, &[only] if cx.model[only as salve_solidity::model::VariableId].ty == ty);
+    let has_type = |variables: &[VariableId], ty: Type| matches!(variables, &[only] if cx.model[only].ty == ty);
     let views = cx.entries.iter().map(|entry| &entry.trace).chain(&cx.unreached).filter(|view| {
         has_type(&view.function.parameters, Type::Address) && has_type(&view.function.returns, Type::Bool)
     });

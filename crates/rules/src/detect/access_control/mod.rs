@@ -4,11 +4,13 @@ mod exposure;
 mod ineffective;
 mod records;
 
+use std::cell::LazyCell;
+
 use salve_core::{Class, Lane, Severity};
 
-use self::exposure::Exposure;
+use self::exposure::{Dormant, Exposure};
 use super::{Detector, Hit, Rule, hit::name_of, intent, rule::fixture, unprotected_initializer, unprotected_upgrade};
-use crate::analysis::{ContractAnalysis, Gate};
+use crate::analysis::{ContractAnalysis, Entry, Gate, Terms};
 
 pub(super) const DETECTOR: Detector =
     Detector { rules: &[&MISSING_GUARD, &INEFFECTIVE_GUARD, &FOREIGN_RECORD, &ARRAY_ESCAPE], check };
@@ -69,12 +71,19 @@ const ARRAY_ESCAPE: Rule = Rule {
 };
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
-    for entry in cx.actions().filter(|entry| entry.gate < Gate::Proof && !cx.has_optional_guard(entry)) {
-        hits.extend(records::array_escape(cx, entry));
+    let dormant = LazyCell::new(|| Dormant::of(cx));
+    for entry in cx
+        .actions()
+        .filter(|entry| entry.gate < Gate::Proof && !cx.has_optional_guard(entry) && !asks_another_contract(cx, entry))
+    {
+        if let Some(hit) = records::array_escape(cx, entry) {
+            hits.push(hit);
+            continue;
+        }
         if unprotected_initializer::sets_up(cx, entry) || unprotected_upgrade::open_upgrade(cx, entry).is_some() {
             continue;
         }
-        let exposure = exposure::find(cx, entry);
+        let exposure = exposure::find(cx, entry, &dormant);
         if let Some(hit) = ineffective::check(cx, entry, exposure.is_some()) {
             hits.push(hit);
         } else if let Some(Exposure { step, severity, harm }) = exposure {
@@ -90,4 +99,12 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
             hits.extend(records::foreign(cx, entry));
         }
     }
+}
+
+/// Whether it hands its caller's address to a contract that an administrator chose, which may well refuse.
+fn asks_another_contract<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> bool {
+    entry.calls().any(|(step, call)| {
+        let is_payment = entry.payments.iter().any(|payment| payment.step == step.index);
+        !call.is_static && !is_payment && call.args.contains(&Terms::SENDER) && !cx.is_untrusted(call.target)
+    })
 }

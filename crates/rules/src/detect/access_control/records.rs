@@ -14,14 +14,15 @@ pub(super) fn foreign<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Optio
         return None;
     }
     let named = entry.writes().filter(|it| cx.terms.indexed_by(it.place, Taint::INPUT));
-    let (write, facts) = named.filter(|it| !cx.terms.indexed_by(it.place, Taint::CALLER)).find_map(|write| {
-        let facts = if spends_balance(cx, entry, write) {
-            intent::missing_guard(cx, entry)
-        } else {
-            changes_record(cx, entry, write)?
-        };
-        (cx.gate_at(entry, write.step) == Gate::Open).then_some((write, facts))
-    })?;
+    let (write, facts) =
+        named.filter(|it| !cx.terms.indexed_by(it.place, Taint::CALLER | Taint::SIGNER)).find_map(|write| {
+            let facts = if spends_balance(cx, entry, write) {
+                intent::missing_guard(cx, entry)
+            } else {
+                changes_record(cx, entry, write)?
+            };
+            (cx.gate_at(entry, write.step) == Gate::Open).then_some((write, facts))
+        })?;
     let (function, name) = (&entry.function.name, cx.name_of(write.place));
     let message =
         format!("anyone can call `{function}` and change `{name}` for an account or record that is not theirs");
@@ -65,8 +66,14 @@ fn changes_record<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write
     if cx.books_for_caller(entry) || matches!(terms[write.value], Term::Record(_)) || cx.change(write).is_credit() {
         return None;
     }
-    let is_free = |it: &Payment| terms.made_of(it.to, Taint::CHOSEN) && !cx.vets(entry, &entry.steps[it.step], it.to);
-    let is_redirected = terms.made_of(write.value, Taint::INPUT) || entry.payments.iter().any(is_free);
+    let is_free = |it: &Payment| {
+        terms.made_of(it.to, Taint::CHOSEN)
+            && !terms.places(it.amount).into_iter().any(|place| terms.indexes(place).any(|index| index == it.to))
+            && !cx.vets(entry, &entry.steps[it.step], it.to)
+    };
+    let is_redirected = (terms.made_of(write.value, Taint::INPUT)
+        && !terms.made_of(write.value, Taint::STORAGE | Taint::RESULT))
+        || entry.payments.iter().any(is_free);
     // If a fresh record passes every check, nothing has to happen first: the function is a decision, not upkeep.
     let mut fresh = cx.after(&creator.stored, true);
     let is_decision = entry.needed_for(write.step).into_iter().all(|condition| {
@@ -79,7 +86,9 @@ fn changes_record<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write
             && (!is_about_record || terms.depends_on(condition, Taint::CALLER) || fresh.truth(condition) == Some(true))
     });
     let is_timed = entry.outputs().any(|value| terms.depends_on(value, Taint::CLOCK));
-    if !is_redirected && (!is_decision || is_timed) {
+    // What a role has already granted, anyone may deliver.
+    let is_delivery = creator.gate == Gate::Role && entry.payments.iter().any(|it| terms.reads(it.to, record));
+    if !is_redirected && (!is_decision || is_timed || is_delivery || terms.constant(write.value).is_none()) {
         return None;
     }
     let owners = owner_checks(cx, record);

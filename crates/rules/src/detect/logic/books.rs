@@ -25,7 +25,10 @@ fn repeatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Paymen
             .filter(|it| terms.indexed_by(*it, Taint::CALLER))
             .find(is_claim)
     };
-    let claim = owed.or_else(tested)?;
+    let is_limit = |&place: &_| {
+        entry.requires().any(|(_, it)| cx.compares(it, |side| side == payment.amount, |side| terms.reads(side, place)))
+    };
+    let claim = owed.or_else(|| tested().filter(|it| !terms.made_of(payment.amount, Taint::INPUT) || is_limit(it)))?;
     // Whatever it read and then changed, or had another contract change, may be what closes the claim.
     let closes = entry.writes().any(|write| {
         let is_tested = entry.conditions().any(|(_, it)| terms.reads(it, write.place));

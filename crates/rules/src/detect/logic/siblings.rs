@@ -1,5 +1,7 @@
 //! What a function lacks that functions like it have.
 
+use salve_solidity::model::{BinaryOp, Type};
+
 use super::{MISSING_CHECK, MISSING_UPDATE};
 use crate::{
     analysis::{Change, ContractAnalysis, Entry, Gate, Step, Taint, Term, TermId, Terms, Write},
@@ -119,7 +121,7 @@ fn checkpoint<'a, 'm>(
         let accrues = || {
             let mut values = cx.entries.iter().flat_map(|it| it.outputs().chain(it.result));
             values.any(|value| {
-                let products = terms.collect(value, |term| matches!(term, Term::Math(salve_solidity::model::BinaryOp::Sub, ..)));
+                let products = terms.collect(value, |term| matches!(term, Term::Math(BinaryOp::Sub, ..)));
                 terms.reads(value, balance.place) && products.into_iter().any(|it| matches!(terms[it], Term::Math(_, _, old) if terms.place_of(old).is_some_and(|old| terms.key(old) == terms.key(mark.place))))
             })
         };
@@ -182,6 +184,7 @@ fn missing_check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit
                                 && cx.type_of(terms.indexes(it.place).next().unwrap_or(place))
                                     == cx.type_of(terms.indexes(place).next().unwrap_or(place))
                         }))
+                        && !matches!(terms[place], Term::Length(_))
                         && !cx.is_lock(place)
                         && !cx.reads(entry, place)
                         && cx.writes_to(place).all(|(it, _)| it.gate == Gate::Role)
@@ -211,8 +214,7 @@ fn missing_check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit
                 Some((check, *place))
             },
         )?;
-        let has_more =
-            entry.reads.iter().any(|read| terms.is_single(read.1) && !cx.reads(twin, read.1) && !cx.is_lock(read.1));
+        let has_more = entry.reads.iter().any(|read| !cx.reads(twin, read.1) && !cx.is_lock(read.1));
         let message = format!(
             "`{}` does what `{}` does, without its check of `{}`",
             entry.function.name,
@@ -221,13 +223,17 @@ fn missing_check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit
         );
         let hit = Hit::at(&MISSING_CHECK, entry.function.id, name_of(entry.function), message);
         // Contracts often leave one way out open on purpose while they are paused.
-        Some(
-            inconsistent(hit, cx, twin, check)
-                .low_unless(!has_more && (flows(entry) != (false, true) || !is_pause(cx, place))),
-        )
+        Some(inconsistent(hit, cx, twin, check).low_unless(
+            !has_more && (flows(entry) != (false, true) || !is_pause(cx, place) || takes_named_amount(cx, entry)),
+        ))
     })
 }
 
 fn is_pause(cx: &ContractAnalysis<'_>, place: TermId) -> bool {
-    cx.terms.is_single(place) && cx.type_of(place) == salve_solidity::model::Type::Bool
+    cx.terms.is_single(place) && cx.type_of(place) == Type::Bool
+}
+
+/// Whether it is an ordinary withdrawal, as opposed to an emergency exit with everything.
+fn takes_named_amount<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> bool {
+    entry.payments.iter().any(|payment| cx.terms.made_of(payment.amount, Taint::INPUT))
 }

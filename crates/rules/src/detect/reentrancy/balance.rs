@@ -2,7 +2,7 @@
 
 use super::{BALANCE_DELTA, Callee, callee};
 use crate::{
-    analysis::{ContractAnalysis, Entry, Gate, Step, Taint, Term, TermId},
+    analysis::{ContractAnalysis, Entry, Gate, Step, Taint, TermId},
     detect::{Facts, Hit},
 };
 
@@ -30,17 +30,10 @@ pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     }
 }
 
-/// Whether something after the call combines a balance from before it with one from after. Terms are numbered in
-/// the order in which they were made.
+/// Whether something after the call combines a balance from before it with one from after.
 fn is_measured<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, call: &Step<'m>, result: TermId) -> bool {
-    let later = &entry.steps[call.index + 1..];
-    later.iter().flat_map(|step| step.outputs().into_iter().chain(step.condition())).any(|value| {
-        let readings = cx.terms.collect(value, |term| match term {
-            Term::Returned { taint, .. } => taint.meets(Taint::HOLDINGS),
-            other => matches!(other, Term::Apply("selfbalance", _)),
-        });
-        readings.iter().any(|&reading| reading < result) && readings.iter().any(|&reading| reading > result)
-    })
+    let later = entry.steps[call.index + 1..].iter().filter(|step| cx.is_users(step.site.span) || step.changes_state());
+    later.flat_map(|step| step.outputs().into_iter().chain(step.condition())).any(|value| cx.spans(value, result))
 }
 
 fn is_deposit<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> bool {

@@ -40,7 +40,15 @@ impl<'a, 'm> Window<'a, 'm> {
             let success = self.call.as_call().and_then(|call| call.success);
             let failed = |it| success.is_some_and(|success| cx.terms[it] == Term::Eq(success, Terms::ZERO));
             // A callee that failed has left nothing behind.
-            return !self.stored.iter().any(|early| early.0 == write.place) && !entry.known_at(write.step).any(failed);
+            let is_paid = || {
+                entry
+                    .payments
+                    .iter()
+                    .any(|it| it.step == self.call.index && cx.terms.sources(it.amount).contains(&write.place))
+            };
+            let is_settled =
+                self.stored.iter().any(|early| early.0 == write.place) && !(cx.change(write).lowers() && is_paid());
+            return !is_settled && !entry.known_at(write.step).any(failed);
         }
         // A later iteration's write is late for a limit that was checked once, before the loop.
         let is_checked_once = || {

@@ -1,66 +1,14 @@
-//! Delays that do not hold, and power with no delay.
+//! Changes that are queued first and applied later.
 
-use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::{BinaryOp, VariableId};
+use salve_core::Severity;
+use salve_solidity::model::{BinaryOp, Type, VariableId};
 
-use super::{Detector, Facts, Hit, Rule, hit::name_of, intent, rule::fixture};
-use crate::analysis::{
-    Change, ContractAnalysis, Entry, Gate, Scenario, Step, Taint, Term, TermId, Terms, Value, Write,
-};
-
-pub(super) const DETECTOR: Detector =
-    Detector { rules: &[&UNENFORCED, &BYPASS, &INSTANT_EXECUTION, &SINGLE_KEY], check };
-
-const UNENFORCED: Rule = Rule {
-    id: "delay-not-enforced",
-    class: Class::MissingTimelock,
-    lane: Lane::Governance,
-    severity: Severity::High,
-    summary: "A change is queued with a time, and can be carried out before that time.",
-    explanation: "One function stores a pending change and when it is due. The function that applies it succeeds in \
-        the same block, because it never looks at the time or compares it the wrong way.",
-    story: "Users count on two days' notice. A stolen key queues and applies a change in one block.",
-    remedy: "Require that the time is set and has passed.",
-    fixture: fixture!("missing-timelock"),
-};
-
-const BYPASS: Rule = Rule {
-    id: "timelock-bypass",
-    class: Class::MissingTimelock,
-    lane: Lane::Governance,
-    severity: Severity::High,
-    summary: "What one function changes only after a delay, another changes at once.",
-    explanation: "A setting or the contract's code is changed through a queue that works, and also by a function \
-        with no wait. Setting the delay itself at once, with no minimum, is graded medium. A shortcut that can only \
-        lower the value, as for a fee, is not reported.",
-    story: "The administrator, or whoever has their key, takes the short way, and nobody has time to leave.",
-    remedy: "Send every change of that setting through the queue.",
-    fixture: fixture!("missing-timelock"),
-};
-
-const INSTANT_EXECUTION: Rule = Rule {
-    id: "instant-execution",
-    class: Class::MissingTimelock,
-    lane: Lane::Governance,
-    severity: Severity::Medium,
-    summary: "A proposal can run the moment that it has enough votes.",
-    explanation: "A stored call is made once a weighted tally passes, with no check of the time. If it waits for the \
-        vote to end and no longer, it is graded low. A multisig, in which each signer counts once, is not reported.",
-    story: "A large holder proposes, votes and empties the treasury before anyone else has seen the proposal.",
-    remedy: "Make a passed proposal wait.",
-    fixture: fixture!("missing-timelock"),
-};
-
-const SINGLE_KEY: Rule = Rule {
-    id: "instant-upgrade",
-    class: Class::MissingTimelock,
-    lane: Lane::Governance,
-    severity: Severity::Info,
-    summary: "One account can replace the code at once.",
-    explanation: "The source cannot show whether that account is a person's key, a multisig or a timelock.",
-    story: "The key is stolen, and the thief upgrades before anyone can withdraw.",
-    remedy: "Give the right to upgrade to a multisig or a timelock.",
-    fixture: fixture!("missing-timelock"),
+use super::{BYPASS, UNENFORCED, declared_delay};
+use crate::{
+    analysis::{
+        Change, ContractAnalysis, Effect, Entry, Gate, Scenario, Step, Taint, Term, TermId, Terms, Value, Write,
+    },
+    detect::{Facts, Hit, hit::name_of},
 };
 
 const NOW: u64 = 2_000_000_000;
@@ -76,37 +24,100 @@ struct Queue<'a, 'm> {
     variable: VariableId,
 }
 
-fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
+pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for queue in cx.actions().filter_map(|entry| queue(cx, entry)) {
-        let appliers: Vec<_> = cx.actions().filter_map(|entry| Some((entry, applies(cx, &queue, entry)?))).collect();
-        for &(entry, step) in &appliers {
-            if waits(cx, &queue, entry, step) {
-                hits.extend(bypasses(cx, &queue, entry, step));
-            } else {
-                let message = format!(
-                    "`{}` does not wait for `{}`, so it works right after `{}`",
-                    entry.function.name, cx.model[queue.variable].name, queue.entry.function.name
-                );
-                let hit = Hit::new(&UNENFORCED, cx, (entry, step), message).related_step(
-                    cx,
-                    (queue.entry, queue.stamp.step),
-                    "the time is set here",
-                );
-                hits.push(
-                    hit.facts(Facts::Timelock {
-                        queue: queue.entry.function.id,
-                        stamp: queue.stamp.step.site,
-                        ready_at: Some(queue.variable),
-                        delay: intent::setting_named(cx, &["delay", "timelock", "notice", "cooldown"])
-                            .filter(|_| queue.time == Terms::NOW),
-                    }),
-                );
+        let appliers = cx.actions().filter_map(|entry| Some((entry, applies(cx, &queue, entry)?)));
+        let (patient, hasty): (Vec<_>, Vec<_>) = appliers.partition(|&(entry, step)| waits(cx, &queue, entry, step));
+        for &(entry, step) in &patient {
+            hits.extend(bypasses(cx, &queue, entry, step));
+            hits.extend(swaps(cx, &queue, entry, step).or_else(|| no_minimum(cx, &queue)));
+        }
+        // Where the time does its work elsewhere, a function that does something else with the record is an exit.
+        let is_in_use = cx.actions().any(|other| {
+            let mut values = other.conditions().map(|it| it.1).chain(other.outputs());
+            !other.is(queue.entry) && !hasty.iter().any(|it| it.0.is(other)) && values.any(|it| queue.is_timed(cx, it))
+        });
+        for &(entry, step) in &hasty {
+            if is_in_use && (cx.takes_payment(queue.entry) || !patient.iter().any(|it| is_alike(cx, it.1, step))) {
+                continue;
             }
+            let (function, time) = (&entry.function.name, &cx.model[queue.variable].name);
+            let message = format!(
+                "`{function}` does not wait for `{time}`, so it works right after `{}`",
+                queue.entry.function.name
+            );
+            let facts = Facts::Timelock {
+                queue: queue.entry.function.id,
+                stamp: queue.stamp.step.site,
+                ready_at: Some(queue.variable),
+                delay: declared_delay(cx).filter(|_| queue.time == Terms::NOW),
+            };
+            let hit = Hit::new(&UNENFORCED, cx, (entry, step), message).facts(facts);
+            hits.push(hit.related_step(cx, (queue.entry, queue.stamp.step), "the time is set here"));
         }
     }
-    for entry in cx.actions() {
-        hits.extend(instant_execution(cx, entry).or_else(|| instant_upgrade(cx, entry)));
+}
+
+impl<'m> Queue<'_, 'm> {
+    fn is_stamp(&self, cx: &ContractAnalysis<'m>, place: TermId) -> bool {
+        cx.value_written(self.stamp, place) == Some(self.time)
     }
+
+    /// Whether a value depends on both the stored time and the clock.
+    fn is_timed(&self, cx: &ContractAnalysis<'m>, value: TermId) -> bool {
+        cx.terms.depends_on(value, Taint::CLOCK) && cx.terms.places(value).into_iter().any(|it| self.is_stamp(cx, it))
+    }
+}
+
+/// Whether two steps write the same variable, or call an account that comes from the same place.
+fn is_alike<'m>(cx: &ContractAnalysis<'m>, a: &Step<'m>, b: &Step<'m>) -> bool {
+    let subject = |step: &Step<'m>| match &step.effect {
+        Effect::Write { place, .. } => Some(cx.terms.key(*place)),
+        Effect::Call(call) => cx.terms.place_of(call.target).map(|place| cx.terms.key(place)),
+        _ => None,
+    };
+    subject(a) == subject(b)
+}
+
+/// A function that changes what is pending and leaves the clock running.
+fn swaps<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, applier: &Entry<'m>, applied: &Step<'m>) -> Option<Hit> {
+    let terms = &cx.terms;
+    let pending =
+        applied.outputs().into_iter().flat_map(|value| terms.sources(value)).filter(|&it| cx.writes(queue.entry, it));
+    let (entry, write) = pending.flat_map(|place| cx.writes_to(place)).find(|&(entry, write)| {
+        let restarts =
+            entry.writes().any(|it| terms.made_of(it.value, Taint::CLOCK) && entry.accompanies(it.step, write.step));
+        terms.made_of(write.value, Taint::INPUT)
+            && !restarts
+            && !terms.made_of(queue.time, Taint::INPUT)
+            && !entry.is(applier)
+    })?;
+    let message =
+        format!("`{}` changes `{}` without restarting the delay", entry.function.name, cx.name_of(write.place));
+    Some(Hit::new(&BYPASS, cx, (entry, write.step), message).related_step(
+        cx,
+        (applier, applied),
+        "it takes effect here",
+    ))
+}
+
+/// A queue whose caller names the wait, although the contract declares how long it has to be.
+fn no_minimum<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>) -> Option<Hit> {
+    let terms = &cx.terms;
+    let named = terms.ingredients(queue.time).into_iter().find(|&it| matches!(terms[it], Term::Input(_)))?;
+    let delay = declared_delay(cx).filter(|_| queue.entry.gate == Gate::Role)?;
+    let soonest = Value::of(if named == queue.time { NOW + 1 } else { 1 });
+    let mut hurried = Scenario::new(terms, |id| match terms[id] {
+        _ if id == named => Some(soonest),
+        _ if id == Terms::NOW => Some(Value::of(NOW)),
+        Term::Load { stored: None, .. } | Term::Immutable(_) => Some(Value::of(DELAY)),
+        _ => None,
+    });
+    let limits =
+        queue.entry.known_at_exit().filter(|&it| terms.is_made_from(it, named) && !terms.made_of(it, Taint::HASH));
+    let message =
+        format!("`{}` accepts a wait that is shorter than `{}`", queue.entry.function.name, cx.model[delay].name);
+    (!hurried.refutes(limits)).then(|| Hit::new(&BYPASS, cx, (queue.entry, queue.stamp.step), message))
 }
 
 fn queue<'a, 'm>(cx: &ContractAnalysis<'m>, entry: &'a Entry<'m>) -> Option<Queue<'a, 'm>> {
@@ -139,7 +150,9 @@ fn queue<'a, 'm>(cx: &ContractAnalysis<'m>, entry: &'a Entry<'m>) -> Option<Queu
                 || lower.starts_with("eta");
             let is_asked = says(&["queued", "proposed", "scheduled", "requested", "announced", "pending"]);
             let is_deadline =
-                says(&["end", "expir", "deadline", "until", "clos", "next", "due"]) && !is_due && !is_asked;
+                says(&["end", "expir", "deadline", "until", "clos", "next", "due", "finish", "start", "cliff"])
+                    && !is_due
+                    && !is_asked;
             let is_later = matches!(terms[time], Term::Math(BinaryOp::Add, a, b) if [a, b].contains(&Terms::NOW))
                 || (matches!(terms[time], Term::Input(_)) && is_due);
             let is_queue = (is_later && !is_deadline && (is_due || is_asked || entry.gate == Gate::Role))
@@ -165,7 +178,7 @@ fn applies<'e, 'm>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &'e 
         return None;
     }
     entry.steps.iter().filter(|step| step.changes_state()).find(|step| match step.effect {
-        crate::analysis::Effect::Write { place, value } => {
+        Effect::Write { place, value } => {
             let is_set = cx.change(Write { step, place, value }) == Change::Set && !queued(place);
             is_set && (is_pending(value) || (is_looked_up && terms.made_of(value, Taint::INPUT)))
         }
@@ -186,13 +199,11 @@ fn applies<'e, 'm>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &'e 
 fn waits<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &Entry<'m>, step: &Step<'m>) -> bool {
     let terms = &cx.terms;
     let due = if queue.time == Terms::NOW { NOW } else { NOW + DELAY };
-    let is_stamp = |place| cx.value_written(queue.stamp, place) == Some(queue.time);
+
     let mut at_once = Scenario::new(terms, |id| match terms[id] {
         _ if id == Terms::NOW => Some(Value::of(NOW)),
-        Term::Load { place, stored: None } if is_stamp(place) => Some(Value::of(due)),
-        Term::Load { stored: None, .. } | Term::Immutable(_)
-            if matches!(cx.type_of(id), salve_solidity::model::Type::Uint(_)) =>
-        {
+        Term::Load { place, stored: None } if queue.is_stamp(cx, place) => Some(Value::of(due)),
+        Term::Load { stored: None, .. } | Term::Immutable(_) if matches!(cx.type_of(id), Type::Uint(_)) => {
             Some(Value::of(DELAY))
         }
         _ => None,
@@ -205,9 +216,7 @@ fn waits<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &Entry<'m>
     if is_named && !is_pinned && !cx.after(&empty, true).refutes(timed.iter().copied()) {
         return false;
     }
-    timed.retain(|&condition| {
-        terms.depends_on(condition, Taint::CLOCK) && terms.places(condition).into_iter().any(is_stamp)
-    });
+    timed.retain(|&condition| queue.is_timed(cx, condition));
     timed.into_iter().any(|condition| {
         at_once.truth(condition) != Some(true)
             && (at_once.truth(condition).is_some() || !matches!(terms[condition], Term::Not(_)))
@@ -254,48 +263,4 @@ fn bypasses<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, applier: &Entr
         Some(hit.related_step(cx, (applier, applied), "this has to wait"))
     });
     hits.collect()
-}
-
-fn instant_execution<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
-    let terms = &cx.terms;
-    let is_proposed = |value| {
-        terms.place_of(value).is_some_and(|place| cx.users_choose(place) && !terms.indexed_by(place, Taint::CALLER))
-    };
-    let (step, _) = entry.calls().find(|(step, call)| {
-        !call.is_static
-            && (is_proposed(call.target)
-                || entry
-                    .payments
-                    .iter()
-                    .any(|it| it.step == step.index && is_proposed(it.to) && is_proposed(it.amount)))
-    })?;
-    let is_weighted = |place| {
-        cx.writes_to(place).any(|(voter, write)| {
-            terms.key(write.place) == terms.key(place)
-                && !cx.takes_payment(voter)
-                && matches!(cx.change(write), Change::Credit(weight) if terms.depends_on(weight, Taint::CALLER))
-        })
-    };
-    let needed = entry.needed_for(step);
-    needed.iter().find(|&&it| terms.places(it).into_iter().any(is_weighted))?;
-    let waits: Vec<_> = needed.into_iter().filter(|&it| terms.depends_on(it, Taint::CLOCK)).collect();
-    let has_delay =
-        waits.iter().any(|&it| !terms.collect(it, |term| matches!(term, Term::Math(BinaryOp::Add, ..))).is_empty());
-    let message = format!("`{}` runs a proposal as soon as it has passed, with no time to react", entry.function.name);
-    (!has_delay && waits.len() < 2)
-        .then(|| Hit::new(&INSTANT_EXECUTION, cx, (entry, step), message).low_unless(waits.is_empty()))
-}
-
-fn instant_upgrade<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
-    let (step, _) = cx.upgrade_in(entry).filter(|_| entry.gate == Gate::Role)?;
-    if entry.needed_for(step).into_iter().any(|it| cx.terms.depends_on(it, Taint::CLOCK)) {
-        return None;
-    }
-    let guard = cx.guards().into_iter().find(|guard| guard.entry == entry.function.id)?;
-    let span = guard.protection.span();
-    let function = cx.model.function_at(span.file, span.start)?;
-    Some(
-        Hit::new(&SINGLE_KEY, cx, (entry, step), "whoever passes this check can replace the code at once")
-            .site(name_of(function)),
-    )
 }

@@ -1,0 +1,98 @@
+//! Answers and moves that can be read from a pending transaction.
+
+use salve_core::Severity;
+use salve_solidity::model::Type;
+
+use super::COPYABLE;
+use crate::{
+    analysis::{ContractAnalysis, Entry, Gate, Taint, Term, TermId, Terms},
+    detect::{Hit, signature_replay},
+};
+
+pub(super) fn check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
+    copyable(cx, entry).or_else(|| open_move(cx, entry))
+}
+
+fn copyable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
+    let terms = &cx.terms;
+    let function = &entry.function.name;
+    if let Some(signed) = signature_replay::signed(cx, entry) {
+        let message = format!("`{function}` pays its caller, whom the signature does not name");
+        return signed.pays_any_caller().then(|| Hit::new(&COPYABLE, cx, (entry, signed.step), message));
+    }
+    let is_secret = |id| {
+        !matches!(terms[id], Term::Load { .. })
+            && terms.made_of(id, Taint::HASH)
+            && terms.made_of(id, Taint::INPUT)
+            && !terms.made_of(id, Taint::CALLER)
+    };
+    let is_answer = |other| other != Terms::ZERO && !terms.made_of(other, Taint::CHOSEN);
+    let is_voucher = |&place: &TermId| cx.variables(place).next().is_some() && terms.indexes(place).any(is_secret);
+    let by_answer = entry.conditions().find(|&(_, it)| {
+        cx.compares(it, is_secret, |other| is_answer(other) && !terms.depends_on(other, Taint::CALLER))
+    });
+    // A voucher is a record under the hash of its code, which has to exist.
+    let by_voucher = || {
+        entry.requires().find(|&(_, it)| {
+            terms
+                .places(it)
+                .into_iter()
+                .filter(is_voucher)
+                .any(|place| cx.after(&[(place, Terms::ZERO)], false).truth(it) == Some(false))
+        })
+    };
+    let (check, proof) = by_answer.or_else(by_voucher)?;
+    let is_redeemed = entry.writes().any(|it| it.value == Terms::ZERO && terms.places(proof).contains(&it.place));
+    let is_named = |to| terms.enclosing(to).any(|part| terms.mentions(proof, part));
+    let paid = entry.payments.iter().find(|it| it.is_out() && terms.made_of(it.to, Taint::CHOSEN) && !is_named(it.to));
+    let credited = || {
+        entry.writes().find(|&it| {
+            (it.value == Terms::SENDER && (by_answer.is_some() || is_redeemed))
+                || (cx.change(it).is_credit() && terms.indexed_by(it.place, Taint::SENDER))
+        })
+    };
+    let prize = paid.map(|it| &entry.steps[it.step]).or_else(|| Some(credited()?.step))?;
+    let others: Vec<_> =
+        entry.needed_for(prize).into_iter().filter(|&it| it != proof && terms.depends_on(it, Taint::CALLER)).collect();
+    let message =
+        format!("the answer that `{function}` checks is not tied to its caller, so anyone can copy it and be paid");
+    let hit = Hit::new(&COPYABLE, cx, (entry, check), message).related_step(
+        cx,
+        (entry, prize),
+        "the caller is rewarded here",
+    );
+    // A commitment protects its maker if it names them and cannot be made in the block of the answer.
+    let is_commitment = |&it: &TermId| {
+        terms.depends_on(it, Taint::HASH) && terms.depends_on(it, Taint::INPUT) && cx.gate_of(&[it]) > Gate::Open
+    };
+    let names_maker = |it| {
+        terms
+            .collect(it, |term| matches!(term, Term::Hash(_)))
+            .into_iter()
+            .any(|hash| terms.made_of(hash, Taint::CALLER))
+    };
+    let is_aged = entry.needed_for(prize).into_iter().any(|it| terms.depends_on(it, Taint::CLOCK));
+    let is_bound = match others.iter().find(|it| is_commitment(it)) {
+        Some(&commitment) => names_maker(commitment) && is_aged,
+        None => cx.gate_of(&others) > Gate::Open,
+    };
+    (!is_bound && !terms.depends_on(proof, Taint::CALLER)).then_some(hit)
+}
+
+/// A bet whose move is stored in the clear and settled against other players' moves.
+fn open_move<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
+    let terms = &cx.terms;
+    let is_move =
+        |value| matches!(terms[value], Term::Input(_)) && matches!(cx.type_of(value), Type::Uint(_) | Type::Enum(_));
+    let write = entry.writes().find(|write| {
+        matches!(&terms[write.value], Term::Record(fields) if fields.iter().any(|it| it.1 == Terms::SENDER) && fields.iter().any(|it| is_move(it.1)))
+    })?;
+    let decides_winner =
+        entry.payments.iter().filter(|it| it.is_out() && terms.reads(it.to, write.place)).any(|payment| {
+            entry
+                .branches_to(&entry.steps[payment.step])
+                .any(|it| terms.places(it).into_iter().filter(|&it| terms.may_overlap(it, write.place)).count() > 1)
+        });
+    let message = "this move is stored in the clear, so the next player can pick the one that beats it";
+    decides_winner.then(|| Hit::new(&COPYABLE, cx, (entry, write.step), message).severity(Severity::Low))
+}
