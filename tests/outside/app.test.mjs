@@ -158,7 +158,7 @@ test("an agent's regression is proved by replaying its traces, the good ones too
   const { status, diagnosis, proof } = await heal(t, repo, args, helper);
   assert.equal(status, "healed");
   assert.match(diagnosis, /support-router has drifted.*failures went from 0% to 67%/);
-  assert.equal(proof[2].detail, "4 of 12 replayed traces fail");
+  assert.equal(proof[2].detail, "5 of 12 replayed traces fail");
   assert.match(helper.prompts[1], /Refunds go to billing[^]*not "security"/);
 });
 

@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { billing } from "./support/billing.mjs";
 import { chats } from "./support/chats.mjs";
 import { git, github } from "./support/github.mjs";
-import { example, filesIn, PROXY, rpc, salve, scratch, server, start, until, VAULT } from "./support/salve.mjs";
+import { anvilProgram, example, filesIn, PROXY, rpc, salve, scratch, server, start, until, VAULT } from "./support/salve.mjs";
 import { alert, SECRETS, signed } from "./support/senders.mjs";
 
 const CONTRACT = { "foundry.toml": "[profile.default]\n", "src/Vault.sol": VAULT };
@@ -25,7 +25,7 @@ test("a signed alert leads to a heal, an approval, an upgrade, a pull request an
   const dev = await server(t, folder, {}, "dev");
 
   // A fork is not a local chain, so nothing is sent to it without two signatures.
-  const anvil = (await salve(folder, ["doctor"])).stdout.match(/\S+\/bin\/anvil/)[0];
+  const anvil = await anvilProgram(folder);
   const node = `http://${await start(t, folder, ["--port", "0", "--fork-url", dev.chain], {}, anvil).said(/Listening on (\S+)\n/)}`;
   const [, first, second] = await rpc(node, "eth_accounts");
   const approvers = `[approvals.approvers]\nfirst = "${first}"\nsecond = "${second}"\n[monitor]\nmin_seconds = 0\n`;

@@ -72,11 +72,9 @@ pub(crate) fn rewrite(
     let known = old.unwrap_or(new);
     let (operations, hosts) = (openapi::operations(known), openapi::hosts(known));
     let sites = sites::find(code, &operations, &hosts);
-    let mut changes = match old {
-        Some(old) => old.changes_to(new),
-        None => inferred(code, &sites, &operations, log),
-    };
-    changes.retain(|change| sites.iter().any(|site| site.operation.name() == change.operation));
+    let is_called = |operation: &&Operation<'_>| sites.iter().any(|site| site.operation.name() == operation.name());
+    let called: Vec<Operation<'_>> = operations.iter().filter(is_called).copied().collect();
+    let mut changes = if old.is_some() { openapi::changes(&called, new) } else { inferred(code, &sites, &called, log) };
     // Call sites are found by their old address, so that changes last.
     changes.sort_by_key(|change| change.side == Side::Endpoint);
 
@@ -121,7 +119,7 @@ fn inferred<'a>(code: &'a Codebase, sites: &[Site<'a>], operations: &[Operation<
     let (mut changes, requests) = (Vec::new(), locate::quoted_objects(log));
     for operation in operations {
         let own: Vec<&Site<'a>> = sites.iter().filter(|site| site.operation.name() == operation.name()).collect();
-        for side in SIDES.into_iter().filter(|_| !own.is_empty()) {
+        for side in SIDES {
             let used = |site: &&Site<'a>| {
                 if side == Side::Response { response::fields(code, site) } else { request::fields(code, site, side) }
             };

@@ -134,6 +134,19 @@ pub(super) fn follow<'a>(code: &'a Codebase, site: &Site<'a>, side: Side, effect
         {
             Err("what value should be sent?".to_owned())
         }
+        Effect::Narrowed { from, lost } => {
+            let entries = payload().at(code, &from[..from.len() - 1]).entries();
+            let mut values = entries
+                .iter()
+                .filter(|entry| from.ends_with(&[entry.name.to_owned()]))
+                .map(|entry| entry.value.string());
+            let may_be_lost = values.any(|value| value.is_none_or(|value| lost.iter().any(|lost| lost == value)));
+            if may_be_lost {
+                Err("can the code send one of those, and what should it send instead?".to_owned())
+            } else {
+                Ok(Vec::new())
+            }
+        }
         Effect::Mapped { from, to, conversion } => {
             let conversion = conversion.as_ref().filter(|how| side != Side::Query || !is_only_text(how));
             let shared =

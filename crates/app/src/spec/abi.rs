@@ -3,7 +3,7 @@
 use alloy_json_abi::{Function, JsonAbi, Param};
 use serde_json::Value;
 
-use super::{Change, Document, Effect, Side, matching::words};
+use super::{Change, Document, Effect, Side, evidence::words};
 
 /// The list itself, or the `abi` of a Foundry or Hardhat artifact.
 pub(crate) fn items(value: &Value) -> Option<&Vec<Value>> {

@@ -41,6 +41,8 @@ pub enum Effect {
     Mapped { from: Vec<String>, to: Vec<String>, conversion: Option<Conversion> },
     /// Gone, or changed in a way that the documents do not settle.
     Unclear { from: Vec<String>, reason: String },
+    /// An enum that no longer takes these values.
+    Narrowed { from: Vec<String>, lost: Vec<String> },
     /// A value that callers must now supply.
     Required { path: Vec<String> },
     /// An operation's new path, or a function's new name.
@@ -92,6 +94,9 @@ impl fmt::Display for Change {
             }
             Effect::Unclear { from, reason } if from.is_empty() => f.write_str(reason),
             Effect::Unclear { from, reason } => write!(f, "the {side} field `{}` {reason}", dotted(from)),
+            Effect::Narrowed { from, lost } => {
+                write!(f, "the {side} field `{}` no longer allows {}", dotted(from), lost.join(", "))
+            }
             Effect::Required { path } => write!(f, "the {side} now needs a value for `{}`", dotted(path)),
             Effect::Relocated { to } => write!(f, "it is now `{to}`"),
             Effect::Reordered { .. } => f.write_str("its arguments are in a new order"),
@@ -108,6 +113,7 @@ impl Change {
                 format!("-{}\n+{}{how}", dotted(from), dotted(to))
             }
             Effect::Unclear { from, .. } if !from.is_empty() => format!("-{}", dotted(from)),
+            Effect::Narrowed { from, lost } => format!("-{} = {}", dotted(from), lost.join(" | ")),
             Effect::Required { path } => format!("+{}  (required)", dotted(path)),
             Effect::Relocated { to } => format!("-{}\n+{to}", self.operation),
             Effect::Unclear { .. } | Effect::Reordered { .. } => format!("-{}", self.operation),

@@ -2,9 +2,11 @@
 
 pub(crate) mod abi;
 mod change;
+mod evidence;
 mod field;
 mod matching;
 pub(crate) mod openapi;
+mod values;
 
 use std::{
     fs,
@@ -66,7 +68,7 @@ impl Document {
 
     /// Every change from `self` to `new` that can break a caller.
     pub fn changes_to(&self, new: &Self) -> Vec<Change> {
-        if self.is_abi() { abi::changes(self, new) } else { openapi::changes(self, new) }
+        if self.is_abi() { abi::changes(self, new) } else { openapi::changes(&openapi::operations(self), new) }
     }
 }
 

@@ -124,8 +124,8 @@ impl<'a> Operation<'a> {
     }
 }
 
-pub(super) fn changes(old: &Document, new: &Document) -> Vec<Change> {
-    let (before, after) = (operations(old), operations(new));
+pub(crate) fn changes(before: &[Operation<'_>], new: &Document) -> Vec<Change> {
+    let after = operations(new);
     let by_route: HashMap<_, _> = after.iter().map(|operation| (operation.route(), *operation)).collect();
     let compared = |operation: &Operation<'_>| {
         let change = |side: Side, effect: Effect| Change { operation: operation.name(), side, effect };

@@ -258,3 +258,11 @@
   request: [{ name: string | Who placed the order }, { region: string | Where taxes are due }]
   asks: "`name` is gone"
   code: *sends_name
+- name: an object is gone, and an unrelated one has a field of the same name
+  file: app.py
+  method: get
+  response: [{ plan: { id: string, interval: string } }, { discount: { id: string, percent: integer }, tax: { id: string } }]
+  asks: "`plan` is gone"
+  code: |
+    import os, requests
+    print(requests.get(os.environ["API"] + "/v1/charges").json()["plan"]["id"])
