@@ -1,3 +1,5 @@
+import type { Schema } from "./api/client";
+
 /** `rolled_back` as "Rolled back". */
 export function words(name: string): string {
   const spaced = name.replace(/[_-]/g, " ");
@@ -14,8 +16,12 @@ export const when = (time: string): string =>
 export function duration(from: string, to: string): string {
   const seconds = (Date.parse(to) - Date.parse(from)) / 1000;
   return seconds < 1
-    ? `${Math.round(seconds * 1000)} ms`
+    ? `${Math.max(1, Math.round(seconds * 1000))} ms`
     : seconds < 120
       ? `${seconds.toFixed(1)} s`
       : `${Math.round(seconds / 60)} min`;
 }
+
+/** The upgrade's own block has a sample too, and does not count. */
+export const blocksWatched = ({ samples, blocks }: Schema["Watch"]): string =>
+  `${Math.min(Math.max(samples.length - 1, 0), blocks)} of ${blocks} blocks`;

@@ -4,7 +4,19 @@ import { test } from "node:test";
 import { billing } from "./support/billing.mjs";
 import { chats } from "./support/chats.mjs";
 import { git, github } from "./support/github.mjs";
-import { anvilProgram, example, filesIn, PROXY, rpc, salve, scratch, server, start, until, VAULT } from "./support/salve.mjs";
+import {
+  anvilProgram,
+  example,
+  filesIn,
+  PROXY,
+  rpc,
+  salve,
+  scratch,
+  server,
+  start,
+  until,
+  VAULT,
+} from "./support/salve.mjs";
 import { alert, SECRETS, signed } from "./support/senders.mjs";
 
 const CONTRACT = { "foundry.toml": "[profile.default]\n", "src/Vault.sol": VAULT };

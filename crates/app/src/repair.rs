@@ -140,7 +140,7 @@ fn follow_drift(job: &Job, repository: &Repository, code: &mut Codebase, log: &s
             report.cause = Cause::Drift;
             report.locations.retain(|known| !rewrite.locations.iter().any(|site| site.function == known.function));
             report.locations.splice(0..0, rewrite.locations);
-            report.schema_diff.extend(rewrite.changes.iter().map(Change::as_diff));
+            report.schema_diff += &Change::as_diff(&rewrite.changes);
             report.changes.extend(rewrite.changes.iter().map(Change::to_string));
             patch.extend(rewrite.patch);
         }

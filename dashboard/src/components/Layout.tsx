@@ -1,5 +1,10 @@
 import { Fragment, useEffect, useId, type ReactNode } from "react";
 
+/** salve's messages mark code with backticks. */
+export function Message({ children }: { children: string }): ReactNode {
+  return children.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part));
+}
+
 export function PageTitle({
   title,
   badge,
@@ -8,7 +13,7 @@ export function PageTitle({
 }: {
   title: string;
   badge?: ReactNode;
-  detail?: ReactNode;
+  detail?: string;
   children?: ReactNode;
 }): ReactNode {
   useEffect(() => {
@@ -21,7 +26,11 @@ export function PageTitle({
           <h1>{title}</h1>
           <span role="status">{badge}</span>
         </div>
-        {detail && <p className="muted prose">{detail}</p>}
+        {detail && (
+          <p className="muted prose">
+            <Message>{detail}</Message>
+          </p>
+        )}
       </div>
       <div className="row">{children}</div>
     </div>
@@ -69,7 +78,9 @@ export function Bullets({ items, tone }: { items: string[]; tone?: string }): Re
     items.length > 0 && (
       <ul className={`bullets ${tone ? `notice ${tone}` : ""}`}>
         {items.map((item, index) => (
-          <li key={index}>{item}</li>
+          <li key={index}>
+            <Message>{item}</Message>
+          </li>
         ))}
       </ul>
     )

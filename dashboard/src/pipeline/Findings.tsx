@@ -3,7 +3,7 @@ import type { ReactNode } from "react";
 import type { Schema } from "../api/client";
 import { Badge } from "../components/Badge";
 import { Excerpt } from "../components/Code";
-import { Bullets, Folded, Panel } from "../components/Layout";
+import { Bullets, Folded, Message, Panel } from "../components/Layout";
 import { Empty } from "../components/States";
 import { percent, words } from "../format";
 import { Calls } from "./Calls";
@@ -81,7 +81,9 @@ function Finding({
           {file}:{line} · {percent(finding.confidence)} confidence · {finding.lanes.join(", ")}
         </span>
       </summary>
-      <p>{finding.message}</p>
+      <p>
+        <Message>{finding.message}</Message>
+      </p>
       <div className="halves">
         <div className="stack">
           {source !== undefined && <Excerpt file={file} text={source} marked={marked} />}
@@ -98,7 +100,11 @@ function Finding({
           ) : (
             <p className="muted">It was not reproduced on the local EVM.</p>
           )}
-          {unfixed && <p className="notice warn">No sound fix: {unfixed}</p>}
+          {unfixed && (
+            <p className="notice warn">
+              <Message>{unfixed}</Message>
+            </p>
+          )}
         </div>
       </div>
     </details>

@@ -2,7 +2,7 @@ import type { ReactNode } from "react";
 
 import type { Schema } from "../api/client";
 import { Badge, tone } from "../components/Badge";
-import { Bullets, Facts } from "../components/Layout";
+import { Bullets, Facts, Message } from "../components/Layout";
 import { words } from "../format";
 import { Calls } from "./Calls";
 
@@ -39,7 +39,11 @@ export function Gates({ gates, isRunning }: { gates: Schema["Gate"][]; isRunning
           </strong>
           <Badge status={gate?.status ?? (isRunning ? "running" : "not-run")} />
           <div className="stack">
-            {gate && <p className="prose">{gate.detail}</p>}
+            {gate && (
+              <p className="prose">
+                <Message>{gate.detail}</Message>
+              </p>
+            )}
             {gate?.counterexample && (
               <div className="notice bad stack">
                 <Calls calls={gate.counterexample.calls} />

@@ -4,6 +4,7 @@ import type { Schema } from "../api/client";
 import { Chart } from "../components/Chart";
 import { Bullets, Panel } from "../components/Layout";
 import { Empty } from "../components/States";
+import { blocksWatched } from "../format";
 
 export function Monitor({ watch }: { watch?: Schema["Watch"] | null }): ReactNode {
   if (!watch) {
@@ -17,7 +18,7 @@ export function Monitor({ watch }: { watch?: Schema["Watch"] | null }): ReactNod
   const span = { firstBlock: watch.first_block, blocks: watch.blocks };
   const seen = (
     <span className="muted small">
-      {samples.length} of {watch.blocks} blocks · {watch.transactions_seen} transactions seen
+      {blocksWatched(watch)} · {watch.transactions_seen} transactions seen
     </span>
   );
   return (
@@ -58,7 +59,7 @@ export function Monitor({ watch }: { watch?: Schema["Watch"] | null }): ReactNod
           baseline={baseline.reverts / Math.max(baseline.blocks, 1)}
         />
       </div>
-      <Bullets items={watch.alerts.map(({ block, message }) => `Block ${block}: ${message}`)} tone="warn" />
+      <Bullets items={watch.alerts.map(({ message }) => message)} tone="warn" />
     </Panel>
   );
 }

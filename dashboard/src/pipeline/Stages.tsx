@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 
 import type { Schema } from "../api/client";
-import { duration, words } from "../format";
+import { blocksWatched, duration, words } from "../format";
 
 const OFF_CHAIN: Schema["Stage"][] = ["detect", "route", "patch", "verify"];
 const ON_CHAIN: Schema["Stage"][] = ["inspect", ...OFF_CHAIN, "rehearse", "approve", "upgrade", "monitor"];
@@ -25,7 +25,7 @@ export function Stages({ pipeline }: { pipeline: Schema["Pipeline"] }): ReactNod
         const isOver = index < last || isFinished(pipeline);
         let look: string = state?.phase ?? (isOver ? "skipped" : "waiting");
         if (look === "started" && isOver) look = stage === "monitor" || index === last ? "stopped" : "finished";
-        const progress = stage === "monitor" && watch && `${watch.samples.length} of ${watch.blocks} blocks`;
+        const progress = stage === "monitor" && watch && blocksWatched(watch);
         const timing =
           state && look === "finished"
             ? duration(state.started_at, state.updated_at)

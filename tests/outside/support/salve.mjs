@@ -137,6 +137,12 @@ export async function rpc(url, method, ...params) {
 /** The anvil that salve has installed for itself. */
 export async function anvilProgram(cwd) {
   const packages = join((await salve(cwd, ["doctor"])).stdout.match(/ cache +(.+)/)[1], "npm");
-  const folder = join(packages, readdirSync(packages).find((name) => /anvil.*\d$/.test(name)));
-  return join(folder, readdirSync(folder, { recursive: true }).find((name) => name.endsWith("bin/anvil") && !name.includes(".bin")));
+  const folder = join(
+    packages,
+    readdirSync(packages).find((name) => /anvil.*\d$/.test(name)),
+  );
+  return join(
+    folder,
+    readdirSync(folder, { recursive: true }).find((name) => name.endsWith("bin/anvil") && !name.includes(".bin")),
+  );
 }

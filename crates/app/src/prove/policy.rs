@@ -59,7 +59,7 @@ pub(super) fn allows(repository: &Repository, patch: &Patch, protected: &GlobSet
     if lines > MOST_LINES {
         return Err(format!("it changes {lines} lines; the limit is {MOST_LINES}"));
     }
-    Ok(format!("{lines} lines of code in {} files", patch.len()))
+    Ok(format!("lines changed: {lines}; files: {}", patch.len()))
 }
 
 pub(super) fn parses(repository: &Repository, patch: &Patch) -> Result<String, String> {

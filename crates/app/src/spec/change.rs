@@ -105,9 +105,18 @@ impl fmt::Display for Change {
 }
 
 impl Change {
-    /// As lines of a diff, under a heading.
-    pub(crate) fn as_diff(&self) -> String {
-        let lines = match &self.effect {
+    /// As lines of a diff, under a heading for each operation and side.
+    pub(crate) fn as_diff(changes: &[Self]) -> String {
+        let groups = changes.chunk_by(|one, other| (&one.operation, one.side) == (&other.operation, other.side));
+        let section = |group: &[Self]| {
+            let lines: Vec<String> = group.iter().map(Self::diff_lines).collect();
+            format!("@@ {} {} @@\n{}\n", group[0].operation, group[0].side, lines.join("\n"))
+        };
+        groups.map(section).collect()
+    }
+
+    fn diff_lines(&self) -> String {
+        match &self.effect {
             Effect::Mapped { from, to, conversion } => {
                 let how = conversion.as_ref().map(|how| format!("  ({how})")).unwrap_or_default();
                 format!("-{}\n+{}{how}", dotted(from), dotted(to))
@@ -117,7 +126,6 @@ impl Change {
             Effect::Required { path } => format!("+{}  (required)", dotted(path)),
             Effect::Relocated { to } => format!("-{}\n+{to}", self.operation),
             Effect::Unclear { .. } | Effect::Reordered { .. } => format!("-{}", self.operation),
-        };
-        format!("@@ {} {} @@\n{lines}\n", self.operation, self.side)
+        }
     }
 }
