@@ -1,6 +1,7 @@
 //! `salve heal` and `salve verify`.
 
 mod heal;
+mod model;
 mod outside;
 mod verify;
 

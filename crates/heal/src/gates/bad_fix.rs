@@ -8,6 +8,9 @@ use super::{
     Checks, Problem, behaviour, files::diff, migration, names::place, pairs::Pair, powers, tags, trial::Trial,
 };
 
+/// Only the most alike are replayed, so that a growing knowledge base does not slow every proof. Gate 5 covers the rest.
+const MAX_REPLAYED: usize = 8;
+
 /// `others` are the other four gates.
 pub(super) fn check(trial: &Trial, others: [&Gate; 4]) -> Gate {
     let mut checks = Checks::default();
@@ -33,7 +36,7 @@ pub(super) fn check(trial: &Trial, others: [&Gate; 4]) -> Gate {
 fn known_bad(trial: &Trial, matches: &[Match], others: [&Gate; 4], checks: &mut Checks) {
     let unpassed = others.into_iter().find(|gate| gate.status != GateStatus::Pass);
     let is_refuted = others.iter().any(|gate| matches!(gate.gate, 1 | 5) && gate.status == GateStatus::Fail);
-    for Match { entry, similarity } in matches {
+    for Match { entry, similarity } in matches.iter().take(MAX_REPLAYED) {
         let alike = format!("it is {:.0}% like a known bad fix ({})", similarity * 100.0, entry.title);
         let record = entry.counterexample.as_ref().map(|example| &example.replay).filter(|record| !record.is_null());
         let replays = trial
