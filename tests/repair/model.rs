@@ -14,10 +14,17 @@ struct Model {
 }
 
 async fn answer(State(model): State<Arc<Mutex<Model>>>, Json(request): Json<Value>) -> Json<Value> {
+    let reply = |content| {
+        Json(json!({"choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": content}}]}))
+    };
+    // On the slow route the model reviews the source first.
+    if !request.to_string().contains("You repair bugs") {
+        return reply(json!({"findings": []}).to_string());
+    }
     let mut model = model.lock().unwrap();
     let content = model.replies[model.requests.len().min(model.replies.len() - 1)].to_string();
     model.requests.push(request);
-    Json(json!({"choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": content}}]}))
+    reply(content)
 }
 
 /// The report, and what the model was sent.

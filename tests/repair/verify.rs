@@ -46,6 +46,7 @@ fn gate_3_refuses_what_breaks_callers_or_the_proxy() {
         ("next) external onlyOwner", "next) external", "[open-upgrade]"),
         ("msg.sender == owner", "msg.sender == owner || tx.origin == owner", "any contract that owner calls"),
         ("next) external onlyOwner {", "next) external onlyOwner { require(next.code.length == 0);", "[upgrade-lost]"),
+        ("constructor() initializer {}", "constructor(uint256) initializer {}", "the live immutables cannot be kept"),
         ("constructor() initializer {}", "", "[open-implementation]"),
         ("owner_) external initializer", "owner_) external", "[initialised-again]"),
         (
@@ -73,6 +74,12 @@ fn gate_4_refuses_new_power() {
             "[migration-acts]",
         ),
         (replaced(&fixed(), "+= msg.value;", "+= msg.value; assembly { sstore(IMPLEMENTATION, to) }"), "[proxy-slot]"),
+        (
+            fixed_with(
+                "uint8 at; function one() external onlyOwner { require(at++ == 0); } function two() external onlyOwner { require(at++ == 1); }",
+            ),
+            "`two()`, which changes state",
+        ),
         (fixed_with("/// @custom:oz-upgrades-unsafe-allow delegatecall\nfunction _later() private {}"), "[waiver]"),
         (
             replaced(&fixed(), "msg.sender == owner", "msg.sender == owner || uint160(msg.sender) == 0xbeef"),

@@ -3,11 +3,11 @@
 use salve_core::{Candidate, Edit, Events, Finding, HealReport, Measurements, Origin, Route, Unfixed, Verdict};
 use salve_solidity::project::Project;
 
-use super::{announce_route, scan_options, status, trials::Trials};
+use super::{announce_route, heal, scan_options, status, trials::Trials};
 use crate::{
     HealError, HealOptions,
     gates::{self, Aim, Baseline, Claim},
-    scan::{self, Scan, ScanOptions},
+    scan::{self, ScanOptions},
 };
 
 /// Like [`heal`](super::heal), with a person's patch as the only candidate.
@@ -31,7 +31,8 @@ pub fn submit(old: &Project, new: &Project, options: &HealOptions, events: &Even
         measurements: Measurements::default(),
     };
 
-    let scan = examine(old, &patched, Origin::Submitted, options, events);
+    // A person may patch a bug that a comment suppresses, so their patch is held against all findings.
+    let scan = gates::examine(old, &patched, &ScanOptions { ignore_suppressions: true, ..searching(options) }, events);
     let route = announce_route(scan::route(&scan.report.findings, options.tvl_estimate, |_| true), events);
     let baseline = Baseline::new(old, scan, route, &options.verify)?;
     let trials = Trials { baseline: &baseline, options, events };
@@ -50,10 +51,13 @@ pub fn recheck(
     options: &HealOptions,
     events: &Events,
 ) -> Result<HealReport, HealError> {
+    // A person's patch is in the options, so nothing of the claim is needed.
+    if options.patched_sources.is_some() {
+        return heal(old, options, events);
+    }
     let chosen = claimed.chosen.zip(claimed.chosen_candidate());
     let patched = old.with_edits(chosen.map_or(&[], |(_, candidate)| &candidate.edits))?;
-    let origin = chosen.map_or(Origin::Known, |(_, candidate)| candidate.origin);
-    let mut scan = examine(old, &patched, origin, options, &Events::default());
+    let mut scan = gates::examine(old, &patched, &searching(options), &Events::default());
     let route: Route = scan::route(&scan.report.findings, options.tvl_estimate, |_| true).0.max(claimed.route);
 
     let findings = &mut scan.report.findings;
@@ -86,7 +90,7 @@ pub fn recheck(
         let claim = Claim {
             migration: candidate.migration.as_ref().and_then(|calldata| calldata.parse().ok()),
             needs: needs.collect(),
-            ..Claim::of(if origin == Origin::Submitted { Aim::WhatItTouches } else { Aim::WhatItRemoves })
+            ..Claim::of(Aim::WhatItRemoves)
         };
         let candidate = Candidate { diff: gates::diff(old, &patched), ..candidate.clone() };
         candidates[index] =
@@ -97,8 +101,6 @@ pub fn recheck(
     Ok(status::report(baseline, candidates, chosen, unfixable.collect(), events))
 }
 
-/// A person may patch a bug that a comment suppresses, so their patch is held against all findings.
-fn examine(old: &Project, patched: &Project, origin: Origin, options: &HealOptions, events: &Events) -> Scan {
-    let ignore_suppressions = origin == Origin::Submitted;
-    gates::examine(old, patched, &ScanOptions { witnesses: true, ignore_suppressions, ..scan_options(options) }, events)
+fn searching(options: &HealOptions) -> ScanOptions {
+    ScanOptions { witnesses: true, ..scan_options(options) }
 }
