@@ -15,6 +15,8 @@ use super::{
 use crate::fuzz::{Call, Past};
 
 const MAX_CONSTANTS_TRIED: usize = 12;
+/// Sequences count this far by themselves, and a lock takes values in this range that no state keeps.
+const NEARBY: U256 = U256::from_limbs([8, 0, 0, 0]);
 const MAX_LEAPS: usize = 6;
 
 impl Pair {
@@ -31,7 +33,7 @@ impl Pair {
         let is_limit = |value: &U256| plan.setting.dictionary.uneven.binary_search(value).is_ok();
         let limit_of = |comparison: &Comparison| {
             let (value, limit) = (comparison.left.min(comparison.right), comparison.left.max(comparison.right));
-            (is_limit(&limit) && value < limit).then_some((comparison.pc, value, limit))
+            (limit > NEARBY && is_limit(&limit) && value < limit).then_some((comparison.pc, value, limit))
         };
         let limits: Vec<(u32, U256, U256)> = trace.comparisons.iter().filter_map(limit_of).collect();
         if limits.is_empty() || !plan.layouts.known {
