@@ -5,4 +5,5 @@ mod onchain;
 mod repair;
 mod scan;
 mod service;
+mod settings;
 mod support;

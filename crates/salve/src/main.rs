@@ -61,7 +61,6 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<Exit> {
-    settings::load_dotenv()?;
     let cli = Cli::parse();
     let settings = Settings::load(cli.config.as_deref())?;
     // Two providers are linked in, so rustls cannot pick one by itself.
