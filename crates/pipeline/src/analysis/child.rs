@@ -9,6 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use salve_core::Events;
 use salve_exec::tools;
+use salve_kb::Kb;
 use salve_llm::Models;
 use serde_json::Value;
 
@@ -26,7 +27,7 @@ pub fn serve_parent(yielding: bool) -> io::Result<()> {
         for line in io::stdin().lines() {
             // A receiver is gone only once the process is ending.
             match serde_json::from_str(&line?)? {
-                Told::Run { task, models } => drop(task_sender.send((task, models))),
+                Told::Run { task, models, rewards } => drop(task_sender.send((task, models, rewards))),
                 Told::Answer(answer) => drop(answer_sender.send(answer)),
             }
         }
@@ -42,11 +43,16 @@ pub fn serve_parent(yielding: bool) -> io::Result<()> {
     // If the parent is gone, writing the result ends the loop.
     let events = Events::new(|event| drop(say(&Said::Event(event))));
 
-    for (mut task, models) in tasks {
-        let parent = Arc::clone(&parent);
+    for (mut task, models, rewards) in tasks {
+        let (asker, searcher) = (Arc::clone(&parent), Arc::clone(&parent));
         task.options.models = models.map(|names| {
-            Models::relayed(names, move |role, prompt| parent.ask(&Said::Ask { role, prompt: prompt.clone() }))
+            Models::relayed(names, move |role, prompt| asker.ask(&Said::Ask { role, prompt: prompt.clone() }))
         });
+        let knowledge = Kb::relayed(rewards, move |partition, queries, least| {
+            let matches = searcher.ask(&Said::Search { partition, queries: queries.to_vec(), least })?;
+            serde_json::from_value(matches).map_err(|error| error.to_string())
+        });
+        task.options.verify.knowledge = knowledge.map_err(io::Error::other)?;
         let result = work::run(*task, &events).map(Box::new).map_err(|error| error.to_string());
         say(&Said::Done(result))?;
     }

@@ -13,6 +13,7 @@ pub use pool::{Analysts, Limits, Trust};
 use salve_chain::source::Release;
 use salve_core::{Event, HealReport};
 use salve_heal::HealOptions;
+use salve_kb::{Embedding, Partition};
 use salve_llm::{Prompt, Role};
 use salve_solidity::project::Project;
 use semver::Version;
@@ -76,6 +77,7 @@ enum Told {
     Run {
         task: Box<Task>,
         models: Option<[String; 2]>,
+        rewards: BTreeMap<String, f64>,
     },
     Answer(Result<serde_json::Value, String>),
 }
@@ -86,5 +88,6 @@ enum Said {
     Event(Event),
     Install { packages: Vec<String>, version: String },
     Ask { role: Role, prompt: Prompt },
+    Search { partition: Partition, queries: Vec<Embedding>, least: f32 },
     Done(Result<Box<Analysis>, String>),
 }

@@ -1,13 +1,13 @@
 //! The parent's side: a few long-lived children, so that their compilers stay warm.
 
-use std::{env, fs, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{env, fs, io, mem, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use salve_core::{Events, Phase, Stage};
 use salve_exec::{Program, Running, Sandbox, tools};
 use salve_llm::{Models, Role};
 use salve_solidity::compile::compiler_stores;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -150,9 +150,20 @@ impl Analysts {
     }
 
     /// `Err` means that the child broke, and `Ok(Err)` that the task did.
-    async fn converse(&self, child: &mut Child, task: Task, events: &Events) -> io::Result<Result<Analysis, String>> {
+    async fn converse(
+        &self,
+        child: &mut Child,
+        mut task: Task,
+        events: &Events,
+    ) -> io::Result<Result<Analysis, String>> {
         let models = self.models.as_ref().map(|models| [Role::Review, Role::Code].map(|role| models.name(role).into()));
-        child.tell(&Told::Run { task: Box::new(task), models }).await?;
+        // The child searches it through this process, which can reach Qdrant and notes the entries that are used.
+        let knowledge = mem::take(&mut task.options.verify.knowledge);
+        let rewards = match task::block_in_place(|| knowledge.rewards()) {
+            Ok(rewards) => rewards,
+            Err(error) => return Ok(Err(error.to_string())),
+        };
+        child.tell(&Told::Run { task: Box::new(task), models, rewards }).await?;
         let mut events_left = MAX_EVENTS;
         loop {
             let answer = match child.hear().await? {
@@ -167,6 +178,13 @@ impl Analysts {
                 Said::Install { packages, version } => {
                     events.say(Stage::Detect, Phase::Progress, format!("installing {} {version}", packages.join(", ")));
                     task::spawn_blocking(move || install(&packages, &version))
+                }
+                Said::Search { partition, queries, least } => {
+                    let knowledge = knowledge.clone();
+                    task::spawn_blocking(move || {
+                        let matches = knowledge.search(partition, &queries, least);
+                        matches.map(|matches| json!(matches)).map_err(|error| error.to_string())
+                    })
                 }
                 Said::Ask { role, prompt } => {
                     let models = self.models.clone().ok_or("no model is configured");

@@ -8,7 +8,7 @@ use salve_chain::{Chain, ChainError, Plan, Proof, Proxy, Step, Upgrade, Upgraded
 use salve_core::{Event, HealReport, HealStatus, Phase, Stage, Verdict};
 use tokio::{task::block_in_place, time::sleep};
 
-use super::{Engine, POLL, Result, conflict};
+use super::{Engine, POLL, Result, conflict, may_pass};
 use crate::{
     PipelineError, Status,
     analysis::{Analysis, Task},
@@ -52,15 +52,14 @@ impl Engine {
     }
 
     fn is_worth_retrying(&self, id: &str, error: &PipelineError) -> Result<bool> {
-        use ChainError::{BadAnswer, Journal, NetworkChanged, Rejected, Unfunded};
         Ok(match error {
-            PipelineError::Chain(NetworkChanged) => false,
+            PipelineError::Chain(ChainError::NetworkChanged) => !self.is_local(),
             // Live code must not go unwatched for a node's bad moment.
             _ if self.store().get(id, UPGRADED)?.is_some() => true,
             // Whoever has only just submitted should hear at once that the node is down.
             PipelineError::Chain(error) if error.is_transient() => self.store().get(id, PROXY)?.is_some(),
-            PipelineError::Chain(Rejected { .. } | BadAnswer { .. } | Unfunded { .. } | Journal(_))
-            | PipelineError::Store(_) => self.has_gone_out(id)?,
+            PipelineError::Chain(error) => may_pass(error) && self.has_gone_out(id)?,
+            PipelineError::Store(_) => self.has_gone_out(id)?,
             _ => false,
         })
     }
@@ -91,7 +90,7 @@ impl Engine {
 
     /// A local chain that has been restarted is gone for good. Any other may come back with the right `RPC_URL`.
     fn strand(&self, id: &str, error: &PipelineError) -> Result<()> {
-        if self.chain().is_some_and(|chain| chain.network().local) {
+        if self.is_local() {
             return self.fail(id, &format!("{error}; submit it again"));
         }
         let message = format!("{error}; it goes on when salve is started on its chain");

@@ -14,7 +14,7 @@ use std::{
 pub use control::{ApprovalRequest, Command, Controlled};
 pub(crate) use orders::PendingOrder;
 use parking_lot::Mutex;
-use salve_chain::{Chain, Key};
+use salve_chain::{Chain, ChainError, Key};
 use salve_core::{Event, Phase, Stage};
 use salve_heal::HealOptions;
 use salve_kb::Kb;
@@ -201,8 +201,12 @@ impl Engine {
         Ok(())
     }
 
+    fn is_local(&self) -> bool {
+        self.chain().is_some_and(|chain| chain.network().local)
+    }
+
     fn poll_interval(&self, waits_for_people: bool) -> Duration {
-        if waits_for_people && !self.chain().is_some_and(|chain| chain.network().local) { SLOW_POLL } else { POLL }
+        if waits_for_people && !self.is_local() { SLOW_POLL } else { POLL }
     }
 
     async fn unpaused(&self, id: &str) -> Result<()> {
@@ -255,6 +259,12 @@ impl Engine {
         let stages = self.store().get(id, STAGES)?.unwrap_or_default();
         Ok(stages.into_iter().max_by(|a, b| a.updated_at.cmp(&b.updated_at)).map_or(Stage::Detect, |last| last.stage))
     }
+}
+
+/// Whether a fault, though not transient, is one to wait out rather than leave a transaction unfollowed.
+fn may_pass(error: &ChainError) -> bool {
+    use ChainError::{BadAnswer, Journal, Rejected, Unfunded};
+    matches!(error, Rejected { .. } | BadAnswer { .. } | Unfunded { .. } | Journal(_))
 }
 
 fn conflict(message: impl Into<String>) -> PipelineError {

@@ -8,7 +8,7 @@ use salve_kb::Outcome;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::oneshot, time::sleep};
 
-use super::{Engine, Result, conflict};
+use super::{Engine, Result, conflict, may_pass};
 use crate::{
     PipelineError, Recovery, RecoveryKind, Status,
     store::{
@@ -85,10 +85,17 @@ impl Engine {
     pub(super) async fn attempt_order(&self, id: &str) -> Result<bool> {
         let _turn = self.turn(id).await;
         let Some(PendingOrder { order, ordered_by }) = self.store().get(id, ORDER)? else { return Ok(true) };
-        let error = match Box::pin(self.chain_of(id)?.carry_out(&order, &self.store().sink(id))).await {
+        let chain = self.chain_of(id)?;
+        let has_gone_out = || -> Result<bool> {
+            Ok(!chain.transactions(&order.job)?.is_empty() || self.store().get(id, ORDER_HANDOVER)?.is_some())
+        };
+        let error = match Box::pin(chain.carry_out(&order, &self.store().sink(id))).await {
             Ok(Step::Done(recovered)) => {
                 let reason = format!("ordered by {}", ordered_by.join(" and "));
                 let (kind, status) = self.outcome_of(id, &order.action)?;
+                if kind == RecoveryKind::Rollback {
+                    self.reward(id, Outcome::RolledBack)?;
+                }
                 self.record_recovery(id, kind, ordered_by, reason, recovered, status)?;
                 return Ok(true);
             }
@@ -103,7 +110,7 @@ impl Engine {
                 return Ok(false);
             }
             Ok(Step::NeedsApproval(_)) => PipelineError::NotApproved("the approval has expired; sign again".into()),
-            Err(error) if error.is_transient() => return Ok(false),
+            Err(error) if error.is_transient() || (may_pass(&error) && has_gone_out()?) => return Ok(false),
             Err(error) => error.into(),
         };
         self.commit(id, |change| {
@@ -143,10 +150,6 @@ impl Engine {
         result: Recovered,
         status: Status,
     ) -> Result<()> {
-        // A freeze that people order says nothing of the patch; one for harm during its watch does.
-        if kind == RecoveryKind::Rollback || ordered_by.is_empty() {
-            self.reward(id, Outcome::RolledBack)?;
-        }
         let done = match kind {
             RecoveryKind::Rollback => "rolled back",
             RecoveryKind::Freeze => "frozen",

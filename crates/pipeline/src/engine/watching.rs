@@ -84,6 +84,10 @@ impl Engine {
                 };
                 let _turn = self.turn(id).await;
                 if !self.summary(id)?.status.is_finished() {
+                    // A freeze says nothing of the patch unless it answers harm that the old code does not share.
+                    if kind == RecoveryKind::Rollback || watch.harm.is_some_and(|harm| !harm.previous_misbehaves) {
+                        self.reward(id, Outcome::RolledBack)?;
+                    }
                     self.record_recovery(id, kind, Vec::new(), harm, recovered, status)?;
                 }
             }
