@@ -7,6 +7,7 @@ use super::{Call, abi::Interface};
 use crate::world::World;
 
 const MAX_PASSES: usize = 4;
+const MAX_LENGTH_TRIED: usize = 4;
 
 /// `holds` must be true of `calls`, and is true of the result.
 pub fn shrink(world: &World, mut calls: Vec<Call>, mut holds: impl FnMut(&[Call]) -> bool) -> Vec<Call> {
@@ -18,6 +19,7 @@ pub fn shrink(world: &World, mut calls: Vec<Call>, mut holds: impl FnMut(&[Call]
         merge_payments(&mut calls, &mut holds);
         for index in 0..calls.len() {
             simplify(&mut calls, index, &mut holds);
+            shorten_arrays(&interface, &mut calls, index, &mut holds);
         }
         round_numbers(&interface, world, &mut calls, &mut holds);
         if calls == before {
@@ -85,6 +87,18 @@ fn simplify(calls: &mut [Call], index: usize, holds: &mut impl FnMut(&[Call]) ->
             calls[index] = before;
         }
     }
+}
+
+fn shorten_arrays(interface: &Interface, calls: &mut [Call], index: usize, holds: &mut impl FnMut(&[Call]) -> bool) {
+    let whole = calls[index].data.clone();
+    let resized = (1..=MAX_LENGTH_TRIED).filter_map(|length| interface.entry_of(&whole).resized(&whole, length));
+    for shorter in resized.take_while(|data| data.len() < whole.len()) {
+        calls[index].data = shorter;
+        if holds(calls) {
+            return;
+        }
+    }
+    calls[index].data = whole;
 }
 
 /// Replaces each number, everywhere at once since amounts tend to be paired, by the plainest one that will do.

@@ -1,14 +1,19 @@
 //! Checks on the new code that do not rest on its differing from the old.
 
 use alloy_dyn_abi::DynSolType;
-use alloy_primitives::U256;
+use alloy_primitives::{Address, U256};
+use itertools::Itertools;
 use salve_evm::Evm;
 
 use super::{
+    invariants::Meter,
     pair::{Fault, Pair, Ruling, Turn},
     plan::Plan,
 };
-use crate::fuzz::{Allowed, Call, RELAYER, abi::Entry};
+use crate::fuzz::{
+    Allowed, Call, RELAYER,
+    abi::{Entry, address_of},
+};
 
 impl Pair {
     /// Judges a call and, if it is kept, checks the properties and, with `closely`, that the bug is gone from it.
@@ -26,10 +31,14 @@ impl Pair {
 
     /// Fails if the call broke a mined invariant that held before it, and that holds in `control`: the old code's
     /// state after the honest form of the call. Mining sees only some states, so without that a breach proves nothing.
-    /// Without `exact`, only solvency counts.
-    pub(super) fn check_invariants(&mut self, turn: Turn<'_>, control: &mut Evm, exact: bool) -> Result<(), Fault> {
-        let meter = turn.plan.meter();
-        for invariant in turn.plan.invariants.iter().filter(|invariant| exact || !invariant.exact) {
+    /// Without `solvency`, only the exact ones count.
+    pub(super) fn check_invariants(&mut self, turn: Turn<'_>, control: &mut Evm, solvency: bool) -> Result<(), Fault> {
+        // The call may credit someone who is none of the usual accounts.
+        let keys =
+            turn.new.trace.preimages.iter().filter_map(|preimage| preimage.key).filter(|key| key.bit_len() <= 160);
+        let accounts: Vec<Address> = turn.plan.accounts.iter().copied().chain(keys.map(address_of)).unique().collect();
+        let meter = Meter { target: turn.plan.target, accounts: &accounts };
+        for invariant in turn.plan.invariants.iter().filter(|invariant| solvency || invariant.exact) {
             if let Some((claims, cover)) = meter.breach(&mut self.new, invariant)
                 && meter.breach(control, invariant).is_none()
                 && meter.breach(&mut turn.run_of(turn.plan.input.new, &self.new, turn.new).before, invariant).is_none()

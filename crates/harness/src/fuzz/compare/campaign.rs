@@ -48,7 +48,7 @@ impl<'a> Campaign<'a> {
             coverage: Default::default(),
             moments: Vec::new(),
             tally: Tally::new(plan.entries().len()),
-            focus: plan.changed.clone(),
+            focus: plan.changed.iter().zip(&plan.compared).map(|(changed, compared)| changed & compared).collect(),
             is_overtime: false,
             unconfirmed: false,
         }
@@ -111,8 +111,13 @@ impl<'a> Campaign<'a> {
         let unproven: Vec<usize> = self.unproven_functions().collect();
         self.is_overtime =
             !unproven.is_empty() || self.unrun_sites().next().is_some() || self.doubts().next().is_some();
-        let wanted =
-            |entry: usize| if unproven.is_empty() { self.plan.changed[entry] } else { unproven.contains(&entry) };
+        let wanted = |entry: usize| {
+            if unproven.is_empty() {
+                self.plan.changed[entry] && self.plan.compared[entry]
+            } else {
+                unproven.contains(&entry)
+            }
+        };
         self.focus = (0..self.focus.len()).map(wanted).collect();
         self.is_overtime
     }

@@ -22,7 +22,30 @@ enum Fit {
 impl Pair {
     /// The ruling, if a trigger fired in the old run and the new code did something that it allows.
     pub(super) fn excuse(&mut self, turn: Turn<'_>) -> Result<Option<Ruling>, Fault> {
-        self.excuse_with(turn, &[Fit::Exact, Fit::Visible, Fit::Excused])
+        let ruling = self.excuse_with(turn, &[Fit::Exact, Fit::Visible, Fit::Excused])?;
+        Ok(ruling.or_else(|| self.meets_explained_write(turn).then(|| self.undo(turn, false))))
+    }
+
+    /// Whether a re-entry saw a write that a rule explains, before the old state could be given it. Then the calls
+    /// must pass when made in turn, and the new code must do the same in turn as it did nested.
+    fn meets_explained_write(&self, turn: Turn<'_>) -> bool {
+        let Callback::Reenter(reentry) = &turn.call.callback else { return false };
+        let mut pair = self.clone();
+        pair.undo(turn, false);
+        [&mut pair.old, &mut pair.new].into_iter().for_each(|evm| evm.advance(turn.call.warp, turn.call.roll));
+        let passes = turn.in_turn(&self.new).iter().all(|call| {
+            let (old, new) = (Ran::on(&mut pair.old, call), Ran::on(&mut pair.new, call));
+            pair.judge(Turn { call, old: &old, new: &new, ..turn }).is_ok()
+        });
+        let new = &turn.new.trace;
+        let is_alike = if new.succeeded() {
+            let mut parties = new.transfers().flat_map(|frame| [frame.from, frame.to]);
+            pair.new.changes_since(turn.new.mark) == new.changes
+                && parties.all(|party| pair.new.balance(party) == self.new.balance(party))
+        } else {
+            reentry.bubble && new.reentries(turn.plan.target).any(|frame| !frame.succeeded())
+        };
+        passes && pair.explained > self.explained && is_alike
     }
 
     fn excuse_with(&mut self, turn: Turn<'_>, fits: &[Fit]) -> Result<Option<Ruling>, Fault> {
@@ -80,17 +103,14 @@ impl Pair {
         if !turn.new.trace.succeeded() || !trigger.accepts(&mut old, &mut new) {
             return Ok(None);
         }
-        self.check_invariants(turn, &mut self.old.clone(), true)?;
+        // A declared outcome may rightly change how shares stand to assets, but not whether the books add up.
+        self.check_invariants(turn, &mut self.old.clone(), false)?;
         Ok(Some(self.follow(turn)))
     }
 
-    /// Lets a function differ that a person has declared changed. It must still leave the contract solvent.
-    pub(super) fn allow(&mut self, turn: Turn<'_>) -> Result<Ruling, Fault> {
-        if !turn.new.trace.succeeded() {
-            return Ok(self.undo(turn, false));
-        }
-        self.check_invariants(turn, &mut self.old.clone(), false)?;
-        Ok(self.follow(turn))
+    /// Lets a function differ that a person has declared changed.
+    pub(super) fn allow(&mut self, turn: Turn<'_>) -> Ruling {
+        if turn.new.trace.succeeded() { self.follow(turn) } else { self.undo(turn, false) }
     }
 
     fn acts_as(&mut self, turn: Turn<'_>, setup: &[Call], call: &Call, fit: Fit) -> Option<Ruling> {

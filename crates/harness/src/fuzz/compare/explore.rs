@@ -17,7 +17,7 @@ const MAX_CHANGED_COMPARISONS: usize = 6;
 
 impl Episode<'_> {
     pub(super) fn wants_exploring(&mut self, entry: usize, succeeded: bool) -> bool {
-        if !self.plan.changed[entry] {
+        if !self.plan.changed[entry] || !self.plan.compared[entry] {
             return false;
         }
         let (done, here) = (self.campaign.tally.usage[entry].explored, &mut self.tally.usage[entry].explored);

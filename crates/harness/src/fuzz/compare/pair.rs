@@ -81,6 +81,8 @@ pub(super) struct Pair {
     pub(super) added: Vec<Cell>,
     /// Something other than an exact match has happened.
     pub(super) drifted: bool,
+    /// How many writes the old state has been given because a rule explains them.
+    pub(super) explained: usize,
     sweeps: u8,
 }
 
@@ -110,7 +112,7 @@ impl Turn<'_> {
 impl Pair {
     pub(super) fn new([old, new]: [Evm; 2]) -> Self {
         let (doubts, added) = (BTreeMap::new(), Vec::new());
-        Self { old, new, thorough: false, upgraded_after: 0, doubts, added, drifted: false, sweeps: 0 }
+        Self { old, new, thorough: false, upgraded_after: 0, doubts, added, drifted: false, explained: 0, sweeps: 0 }
     }
 
     /// Judges a call that has just run on both, and leaves them in a common state.
@@ -128,7 +130,7 @@ impl Pair {
 
         let ruling = match self.standing(turn, turn.plan.lens) {
             Standing::Alike(cells) if !cells.iter().any(|cell| cell.is_old_state) => self.accept(cells, true),
-            _ if !turn.plan.compares(turn.call) => self.allow(turn)?,
+            _ if !turn.plan.compares(turn.call) => self.allow(turn),
             Standing::Differ(_) if turn.is_at_gas_limit() => self.undo(turn, false),
             Standing::Differ(aspect) => self.excuse(turn)?.ok_or_else(|| turn.fault(aspect))?,
             Standing::Shown(fault) => self.excuse(turn)?.ok_or(fault)?,
@@ -229,11 +231,13 @@ impl Pair {
 
     /// Gives the old state each write that a rule explains.
     fn adopt_explained(&mut self, plan: &Plan<'_>, cells: &mut Vec<Cell>, mut run: Option<&mut Run<'_>>) {
+        let count = cells.len();
         cells.retain(|cell| {
             let mut triggers = plan.input.triggers.iter();
             let field = cell.old.filter(|_| triggers.any(|trigger| trigger.explains(run.as_deref_mut(), &cell.write)));
             field.inspect(|field| field.write(&mut self.old, plan.target, cell.write.new)).is_none()
         });
+        self.explained += count - cells.len();
     }
 
     /// Compares the views, each of which a trigger may excuse as it may any call.

@@ -120,10 +120,6 @@ impl<'a> Plan<'a> {
             .map(|(_, view)| view)
     }
 
-    pub(super) fn meter(&self) -> Meter<'_> {
-        Meter { target: self.target, accounts: &self.accounts }
-    }
-
     /// For the old version and for the new.
     pub(super) fn narrators(&self) -> [Narrator<'a>; 2] {
         let world = self.input.old;

@@ -118,14 +118,14 @@ fn what_no_run_can_show_is_left_unproven() {
 }
 
 #[test]
-fn a_declared_change_is_listed_but_must_keep_the_contract_solvent() {
+fn a_declared_change_is_listed_but_must_still_succeed() {
     let not_compared = ["take(uint256)".to_owned()];
     let allowed =
         |payment| compare(&Comparison { not_compared: &not_compared, ..till_paying(payment, &[]).comparison() });
     let fee = allowed("pay(amount - amount / 100);").gate;
     expect(&fee, GateStatus::Pass, "");
     assert!(fee.not_checked[0].contains("take(uint256)"));
-    expect(&allowed("pay(amount + amount / 100);").gate, GateStatus::Fail, "is at most the contract's ether");
+    expect(&allowed("revert();").gate, GateStatus::NotRun, "never succeeded");
 }
 
 #[test]
