@@ -62,9 +62,10 @@ fn unhindered(world: &World, evm: &Evm, history: &[Past], call: &Call) -> (Trace
     (trace, evm)
 }
 
-/// Whether some call, by the account or by `helper`, gives it this much more than it would have got before.
-fn can_collect(world: &World, [before, after]: [&Evm; 2], [account, helper]: [Address; 2], amount: U256) -> bool {
-    let mut states = [before.clone(), after.clone()];
+/// Whether some call, by the account or by `helper`, gives it this much more in the last of these states than in
+/// one of the others: that in which it was paid at once, and that before the call.
+fn can_collect(world: &World, states: [&Evm; 3], [account, helper]: [Address; 2], amount: U256) -> bool {
+    let mut states = states.map(Evm::clone);
     states.iter_mut().for_each(|evm| evm.make_wallet(account));
     let functions = world.subject.artifact().abi.functions();
     let functions = functions.filter(|function| function.state_mutability == StateMutability::NonPayable);
@@ -74,8 +75,8 @@ fn can_collect(world: &World, [before, after]: [&Evm; 2], [account, helper]: [Ad
         let paid = |trace: &Trace| {
             trace.transfers().filter(|frame| frame.to == account).map(|frame| frame.value).sum::<U256>()
         };
-        let [was, is] = states.each_mut().map(|evm| trial(evm, &[&call], |_, trace| paid(trace)).unwrap_or_default());
-        is.checked_sub(was) == Some(amount)
+        let [if_paid, before, after] = states.each_mut().map(|evm| trial(evm, &[&call], |_, trace| paid(trace)).unwrap_or_default());
+        [if_paid, before].into_iter().any(|was| after.checked_sub(was) == Some(amount))
     })
 }
 
@@ -93,7 +94,8 @@ impl Trigger for Blocking {
             && if old.trace.succeeded() {
                 pushes && (self.author == Author::Person || matches!(call.callback, Callback::Reenter(_)))
             } else {
-                pays_itself(world, old.trace) || unhindered(world, &old.before, old.history, call).0.succeeded()
+                let (meant, _) = unhindered(world, &old.before, old.history, call);
+                meant.succeeded() || pays_itself(world, &meant)
             };
         if fired { vec![Allowed::Declared] } else { Vec::new() }
     }
@@ -123,7 +125,7 @@ impl Trigger for Blocking {
         });
         keeps_books
             && owed.iter().all(|&(account, _)| {
-                can_collect(new.world, [&meant_state, &new.after], [account, old.call.from], due(account))
+                can_collect(new.world, [&meant_state, &new.before, &new.after], [account, old.call.from], due(account))
             })
     }
 }

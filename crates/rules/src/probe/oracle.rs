@@ -12,6 +12,7 @@ use salve_solidity::model::{ExprKind, VariableId};
 
 use super::{
     Rule,
+    arguments::rewrite,
     target::{Entries, Pcs, Setting, Target, account_name, function_name, outgoing, simulate, trial},
 };
 use crate::analysis::Site;
@@ -93,7 +94,12 @@ impl Rule for StaleOracle {
 impl Trigger for StaleOracle {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let world = old.world;
-        let limit = self.limit.as_ref().map_or(U256::from(SHORTEST_LIMIT), |limit| limit.read(world, &mut old.before));
+        // A limit that is kept for each feed cannot be read, and may have been set to any number that a call has given.
+        let mut shortest = U256::from(SHORTEST_LIMIT);
+        for past in old.history.iter().filter(|past| past.call.to == world.target) {
+            rewrite(world, &past.call, |_, leaf| shortest = leaf.as_uint().map_or(shortest, |(given, _)| shortest.min(given.max(U256::ONE))));
+        }
+        let limit = self.limit.as_ref().map_or(shortest, |limit| limit.read(world, &mut old.before));
         let answers = answers(world, &mut old.before, old.trace, &self.site);
         let unfit = answers.iter().any(|answer| answer.age >= limit || !answer.is_positive || !answer.is_complete);
         if unfit { vec![Allowed::Revert] } else { Vec::new() }
