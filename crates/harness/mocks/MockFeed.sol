@@ -53,4 +53,8 @@ contract MockFeed is MockStub {
         require(age <= limit, "mock: stale");
         return getPriceUnsafe(id);
     }
+
+    function _time() internal view override returns (uint256) {
+        return latestTimestamp();
+    }
 }

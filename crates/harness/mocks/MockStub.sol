@@ -18,7 +18,12 @@ contract MockStub {
         uint256 end = echoes[msg.sig];
         if (end != 0) answer = msg.data[end - 32:end];
         if (answer.length == 0) answer = new bytes(512);
+        uint256 time = _time();
         assembly {
+            // A word of all ones stands for the time.
+            for { let i := mload(answer) } i { i := sub(i, 32) } {
+                if iszero(not(mload(add(answer, i)))) { mstore(add(answer, i), time) }
+            }
             return(add(answer, 32), mload(answer))
         }
     }
@@ -33,5 +38,9 @@ contract MockStub {
 
     function mockFail(bool value) external {
         failing = value;
+    }
+
+    function _time() internal view virtual returns (uint256) {
+        return block.timestamp;
     }
 }

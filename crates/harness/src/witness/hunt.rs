@@ -4,7 +4,7 @@ use alloy_primitives::{Address, Selector};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use salve_evm::{Evm, Trace};
 
-use super::{Harm, Hazard, Scene};
+use super::{Harm, Hazard, Scene, enlarge::enlarged};
 use crate::{
     fuzz::{Call, Generator, Past, shrink},
     world::{ActorKind, Subject, World},
@@ -132,12 +132,16 @@ impl Hunt<'_, '_> {
 
     fn strike(&mut self, hazard: &dyn Hazard) -> Option<(Vec<Call>, Harm)> {
         let (mark, length) = (self.evm.mark(), self.history.len());
+        let code = self.world.implementation_in(&self.evm);
         let endings = hazard.endings(self);
         endings.into_iter().chain([Vec::new()]).find_map(|ending| {
             self.evm.rollback(mark);
             self.history.truncate(length);
             let (last, first) = ending.split_last()?;
             first.iter().for_each(|call| drop(play(&mut self.evm, &mut self.history, call)));
+            if self.world.implementation_in(&self.evm) != code {
+                return None;
+            }
             let harm = judge(
                 hazard,
                 Scene { world: self.world, evm: &mut self.evm, history: &self.history, inherited: self.inherited },
@@ -204,7 +208,9 @@ impl Search<'_> {
     }
 
     fn shrunk(&self, found: Found) -> Found {
-        let calls = shrink(self.world, found.calls.clone(), |calls| harm_of(self.world, self.hazard, calls).is_some());
+        let harms = |calls: &[Call]| harm_of(self.world, self.hazard, calls).is_some();
+        let calls = shrink(self.world, found.calls.clone(), harms);
+        let calls = enlarged(&calls).find(|larger| harms(larger)).unwrap_or(calls);
         match harm_of(self.world, self.hazard, &calls) {
             Some(harm) => Found { calls, harm, inherited: 0 },
             None => found,

@@ -1,6 +1,7 @@
 //! Witnesses: short call sequences with a measured harm. They run on the in-process EVM only.
 
 mod check;
+mod enlarge;
 mod gauge;
 mod hunt;
 mod replay;

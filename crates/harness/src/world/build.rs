@@ -1,7 +1,7 @@
 //! Builds a world for a contract that salve has never seen.
 
 use alloy_dyn_abi::DynSolValue;
-use alloy_primitives::{Address, B256, Bytes, I256, U256, uint};
+use alloy_primitives::{Address, B256, Bytes, I256, U256, keccak256, uint};
 use alloy_sol_types::SolCall;
 use salve_evm::{Evm, Trace};
 use salve_solidity::model::{ContractId, FunctionId, FunctionKind, Model, Mutability, Type, VariableId};
@@ -186,9 +186,15 @@ impl<'a> Builder<'a> {
             return self.tell(mock, mocks::mockEchoCall { selector: selector.into(), position: U256::from(position) });
         }
         let mut words = Vec::new();
-        for returned in function.returns.iter().map(|&id| &model[id]) {
+        let mut open: Vec<VariableId> = function.returns.iter().rev().copied().collect();
+        while let Some(returned) = open.pop().map(|id| &model[id]) {
             let name = if returned.name.is_empty() { &function.name } else { &returned.name };
             words.push(match &returned.ty {
+                // Only a struct with no array in it gets to the end of this loop, so none can hold itself.
+                Type::Struct(id) => {
+                    open.extend(model[*id].fields.iter().rev());
+                    continue;
+                }
                 Type::Bool => DynSolValue::Bool(guess::yes_or_no(name)),
                 Type::Uint(bits) | Type::Int(bits) => DynSolValue::Uint(guess::answer(name, usize::from(*bits)), 256),
                 Type::Address | Type::Contract(_) => {
@@ -202,6 +208,7 @@ impl<'a> Builder<'a> {
                         None => mock,
                     })
                 }
+                Type::FixedBytes(32) => DynSolValue::FixedBytes(keccak256(name), 32),
                 Type::FixedBytes(_) | Type::Enum(_) | Type::Value(_) => DynSolValue::FixedBytes(B256::ZERO, 32),
                 // Zeros decode as an empty value of any shape.
                 _ => return Ok(()),

@@ -2,7 +2,7 @@
 
 use alloy_primitives::U256;
 use salve_evm::Block;
-use salve_solidity::model::Model;
+use salve_solidity::model::{FunctionId, Model};
 
 use super::{MockKind, flow::Uses};
 
@@ -100,7 +100,12 @@ pub(super) fn mock_kind(model: &Model, name: &str, uses: &Uses) -> Option<MockKi
     if is_role && uses.names.is_empty() {
         return None;
     }
-    let called = kind_with(|name| uses.names.contains(name));
+    let gives_time = |&id: &FunctionId| {
+        let names = || model[id].returns.iter().map(|&returned| model[returned].name.as_str());
+        names().count() > 1 && names().any(|name| is_moment(name) && !name.contains("ound"))
+    };
+    let called =
+        kind_with(|name| uses.names.contains(name)).or(uses.calls.iter().any(gives_time).then_some(MockKind::Feed));
     let declared = || {
         let members = uses.types.iter().flat_map(|&id| model.members(id));
         let names: Vec<&str> = members.map(|function| function.name.as_str()).collect();
@@ -153,10 +158,16 @@ pub(super) fn yes_or_no(function: &str) -> bool {
     )
 }
 
-/// The number that a mock should answer with.
+/// Whether an answer of this name moves on with time.
+fn is_moment(name: &str) -> bool {
+    has(&words(name), "round updated timestamp publish")
+}
+
+/// The number that a mock should answer with. All ones stands for the present time.
 pub(super) fn answer(function: &str, bits: usize) -> U256 {
     let words = words(function);
     let value = match () {
+        () if bits >= 32 && is_moment(function) => return U256::MAX,
         () if has(&words, "decimal") => 18,
         () if has(&words, "fee bps") => 100,
         () if has(&words, "length count id version") || bits < 64 => 1,

@@ -1,6 +1,8 @@
 //! How a contract is meant to be started: directly or behind a proxy, and by which function.
 
-use salve_solidity::model::{ContractId, ExprKind, Function, FunctionKind, Location, Model, Mutability, VariableId};
+use salve_solidity::model::{
+    ContractId, ExprKind, Function, FunctionKind, Location, Model, Mutability, Type, VariableId,
+};
 
 use super::{
     ProxyKind, Subject,
@@ -24,7 +26,14 @@ impl<'a> Shape<'a> {
             model.modifiers(contract, entry.id).any(|(_, modifier)| modifier.name.eq_ignore_ascii_case(name))
         };
         let rank = |entry: &Function| {
-            let named = INITIALIZER_NAMES.iter().any(|name| entry.name.eq_ignore_ascii_case(name));
+            // A function that only fills in a mapping starts nothing, whatever its name.
+            let sets_up = || {
+                let written = written(model, contract, entry);
+                written.is_empty()
+                    || written.iter().any(|&id| !matches!(model[id].ty, Type::Mapping(..)))
+                    || entry.parameters.iter().any(|&id| model[id].ty.is_account())
+            };
+            let named = INITIALIZER_NAMES.iter().any(|name| entry.name.eq_ignore_ascii_case(name)) && sets_up();
             match (with_modifier(entry, "initializer"), named) {
                 (true, true) => Some(0),
                 (true, false) => Some(1),

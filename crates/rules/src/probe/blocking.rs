@@ -75,7 +75,8 @@ fn can_collect(world: &World, states: [&Evm; 3], [account, helper]: [Address; 2]
         let paid = |trace: &Trace| {
             trace.transfers().filter(|frame| frame.to == account).map(|frame| frame.value).sum::<U256>()
         };
-        let [if_paid, before, after] = states.each_mut().map(|evm| trial(evm, &[&call], |_, trace| paid(trace)).unwrap_or_default());
+        let [if_paid, before, after] =
+            states.each_mut().map(|evm| trial(evm, &[&call], |_, trace| paid(trace)).unwrap_or_default());
         [if_paid, before].into_iter().any(|was| after.checked_sub(was) == Some(amount))
     })
 }

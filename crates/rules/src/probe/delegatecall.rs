@@ -14,7 +14,7 @@ use salve_solidity::model::VariableId;
 
 use super::{
     Role, Rule,
-    arguments::with_account,
+    arguments::{rewrite, with_account},
     role::Test,
     target::{Entries, Pcs, Target, account_name, function_name, names, outgoing, trial, was_named},
 };
@@ -23,13 +23,24 @@ pub(super) struct Delegatecall {
     entries: Entries,
     site: Pcs,
     allow_list: Option<Test>,
+    /// The function in which a parameter names the code, and that parameter's position.
+    parameter: Option<(Selector, usize)>,
     role: Role,
 }
 
 impl Delegatecall {
-    pub(super) fn new(target: &Target<'_>, allow_list: Option<VariableId>) -> Self {
+    pub(super) fn new(target: &Target<'_>, code: Option<VariableId>, allow_list: Option<VariableId>) -> Self {
         let allow_list = allow_list.and_then(|list| Test::listed_in(target, list));
-        Self { entries: target.entries.clone(), site: target.calls_at_site(), allow_list, role: Role::of(target) }
+        let entry = &target.model[target.detection.entry];
+        let position = entry.parameters.iter().position(|&id| Some(id) == code);
+        let parameter = target.model.selector(entry.id).map(Selector::from).zip(position);
+        Self {
+            parameter,
+            entries: target.entries.clone(),
+            site: target.calls_at_site(),
+            allow_list,
+            role: Role::of(target),
+        }
     }
 
     fn is_listed(&self, world: &World, evm: &mut Evm, code: Address) -> Option<bool> {
@@ -56,13 +67,16 @@ impl Rule for Delegatecall {
 impl Trigger for Delegatecall {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let world = old.world;
+        // A fix checks before it starts, so the code that was named counts even if the call never got to run it.
+        let mut chosen = self.foreign_code(world, old.trace);
+        if let Some((_, position)) = self.parameter.filter(|(selector, _)| old.call.selector() == Some(*selector)) {
+            rewrite(world, old.call, |at, leaf| chosen.extend(leaf.as_address().filter(|_| at == position)));
+        }
         let fired = self.entries.entered(world, old.call, old.trace)
-            && self.foreign_code(world, old.trace).into_iter().any(|code| {
-                match self.is_listed(world, &mut old.before, code) {
-                    Some(listed) => !listed,
-                    None => self.role.may_lack(world, &mut old.before, old.call),
-                }
-            });
+            && match self.allow_list {
+                Some(_) => chosen.into_iter().any(|code| self.is_listed(world, &mut old.before, code) != Some(true)),
+                None => self.role.may_lack(world, &mut old.before, old.call),
+            };
         if fired { vec![Allowed::Revert] } else { Vec::new() }
     }
 }

@@ -1,36 +1,89 @@
 //! An outcome that is decided by the block, which a caller can foresee and a proposer can choose.
 
 use alloy_primitives::{Selector, U256, keccak256};
+use alloy_sol_types::SolCall;
+use itertools::Itertools;
 use salve_evm::{Evm, Trace, Tx};
-use salve_harness::world::World;
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
-    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Replay, Scene},
+    world::{World, mocks::mockAnswerCall},
 };
 
 use super::{
-    Rule,
-    target::{Entries, Target, at_once, function_name, same_shape, simulate, trial},
+    Author, Rule,
+    target::{Entries, Target, at_once, function_name, outgoing, same_shape, simulate, trial, word},
+    watched::acts_alike,
 };
 
 const BLOCKS_TRIED: u64 = 12;
 
+/// Enough for each of a few players to win in one of them.
+const OUTCOMES_TRIED: u64 = 48;
+
 pub(super) struct Foresight {
     entries: Entries,
+    author: Author,
 }
 
 impl Foresight {
-    pub(super) fn new(target: &Target<'_>) -> Self {
-        Self { entries: target.entries.clone() }
+    pub(super) fn new(target: &Target<'_>, author: Author) -> Self {
+        Self { entries: target.entries.clone(), author }
     }
 }
 
-impl Rule for Foresight {}
+/// What `look` sees after the call, if it is made in a block that many seconds later.
+fn in_later_block<T>(evm: &mut Evm, later: u64, call: &Call, look: impl FnOnce(&mut Evm, &Trace) -> T) -> Option<T> {
+    let mark = evm.mark();
+    evm.advance(later, later);
+    evm.block.prevrandao = (0..later).fold(evm.block.prevrandao, |randomness, _| keccak256(randomness));
+    let seen = trial(evm, &[call], look);
+    evm.rollback(mark);
+    seen
+}
+
+impl Rule for Foresight {
+    fn caveat(&self) -> Option<String> {
+        Some("whether the new source of chance is fair and cannot be foreseen".to_owned())
+    }
+
+    /// A draw that no longer depends on the block must depend on what another contract answers.
+    fn overreach(&self, _old: &World, new: &World, witness: &Replay) -> Option<String> {
+        let ((last, first), mut evm) = (witness.calls.split_last()?, new.evm.clone());
+        first.iter().for_each(|call| drop(call.run(&mut evm)));
+        let trace =
+            Some(simulate(&mut evm, last)).filter(|trace| trace.succeeded() && self.author == Author::Person)?;
+        let sources = outgoing(new, &trace).filter(|frame| new.mock(frame.to).is_some() && frame.output.len() >= 32);
+        let varies = sources.cartesian_product(0..OUTCOMES_TRIED).any(|(frame, round)| {
+            let words =
+                frame.output.chunks_exact(32).map(|word| U256::from_be_slice(word).wrapping_add(U256::from(round)));
+            let answer = words.flat_map(|word| word.to_be_bytes::<32>()).collect();
+            let teaching = mockAnswerCall { selector: frame.selector().unwrap_or_default().into(), answer };
+            let own = |trace: &Trace| {
+                trace.changes.iter().map(|it| it.slot).chain(trace.transfers().map(|it| word(it.to))).collect_vec()
+            };
+            let calls = [&Call::new(last.from, frame.to, teaching.abi_encode()), last];
+            trial(&mut evm, &calls, |_, other| own(other) != own(&trace)) == Some(true)
+        });
+        (!varies)
+            .then(|| format!("{} has the same winner whatever any source of chance gives", function_name(new, last)))
+    }
+}
 
 impl Trigger for Foresight {
-    /// Another source of chance changes who wins, which only a person can accept.
-    fn fired(&self, _old: &mut Run<'_>) -> Vec<Allowed> {
-        Vec::new()
+    fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
+        let fired = self.author == Author::Person && self.entries.include(old.world, old.call);
+        if fired { vec![Allowed::Declared] } else { Vec::new() }
+    }
+
+    /// An outcome that the old code gives in some block.
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        let call = at_once(old.call);
+        let payees = |trace: &Trace| trace.transfers().map(|frame| frame.to).collect_vec();
+        let is_same = |_: &mut Evm, meant: &Trace| {
+            acts_alike(meant, new.trace) && acts_alike(new.trace, meant) && payees(meant) == payees(new.trace)
+        };
+        (0..OUTCOMES_TRIED).any(|later| in_later_block(&mut old.before, later, &call, is_same) == Some(true))
     }
 }
 
@@ -50,14 +103,7 @@ impl Hazard for Foresight {
         let (world, evm) = (scene.world, &mut *scene.evm);
         let gauges: Vec<Gauge> = world.actors.iter().flat_map(|actor| Gauge::holdings(world, actor.address)).collect();
         let before = Gauge::read_all(&gauges, evm);
-        let mut after = |later: u64| {
-            let mark = evm.mark();
-            evm.advance(later, later);
-            evm.block.prevrandao = (0..later).fold(evm.block.prevrandao, |randomness, _| keccak256(randomness));
-            let readings = trial(evm, &[call], |evm, _| Gauge::read_all(&gauges, evm));
-            evm.rollback(mark);
-            readings
-        };
+        let mut after = |later: u64| in_later_block(evm, later, call, |evm, _| Gauge::read_all(&gauges, evm));
         let now = after(0).filter(|now| *now != before && self.entries.include(world, call))?;
         let later: Vec<Vec<U256>> = (1..=BLOCKS_TRIED).filter_map(after).collect();
         let at = (0..gauges.len()).find(|&at| {

@@ -13,7 +13,7 @@ use salve_solidity::model::{ExprKind, FunctionId, Location, Span, VariableId};
 use super::{
     Rule,
     arguments::{borrowed, rewrite, with_amount},
-    target::{Entries, Target, at_once, function_name, simulate},
+    target::{Entries, Target, at_once, function_name, is_untouched, simulate},
     watched::Watched,
 };
 use crate::analysis::Site;
@@ -111,7 +111,7 @@ impl Trigger for Inconsistent {
     /// The books move as they do in the sibling, or by an amount that the call itself moves.
     fn explains(&self, old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
         let Some(old) = old.filter(|old| self.entries.include(old.world, old.call)) else { return false };
-        if write.old != write.before || !self.books.iter().any(|(name, _)| Some(name) == write.variable.as_ref()) {
+        if !is_untouched(old, write) || !self.books.iter().any(|(name, _)| Some(name) == write.variable.as_ref()) {
             return false;
         }
         // The sibling keeps the books of its caller, and here that may be any account that the call names.
@@ -122,10 +122,13 @@ impl Trigger for Inconsistent {
         });
         let mut sibling = calls.flat_map(|call| self.sibling_run(old.world, &old.before, &call).changes);
         let as_in_sibling = sibling.any(|it| (it.before, it.after) == (write.before, write.new));
-        let mut amounts: Vec<U256> = old.trace.changes.iter().map(|it| it.after.abs_diff(it.before)).collect();
+        let mut amounts: Vec<U256> =
+            old.trace.accesses.iter().filter_map(|it| Some(it.written?.abs_diff(it.value))).collect();
+        amounts
+            .push(old.trace.transfers().filter(|frame| frame.from == old.world.target).map(|frame| frame.value).sum());
         amounts.extend(old.trace.transfers().map(|frame| frame.value));
         rewrite(old.world, old.call, |_, leaf| amounts.extend(leaf.as_uint().map(|(amount, _)| amount)));
-        as_in_sibling || amounts.contains(&write.new.abs_diff(write.before))
+        as_in_sibling || amounts.contains(&write.new.abs_diff(write.old))
     }
 }
 

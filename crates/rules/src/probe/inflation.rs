@@ -83,8 +83,10 @@ impl Trigger for Inflation {
         let minted =
             Gauge::read_all(&claims, &mut old.after).into_iter().zip(Gauge::read_all(&claims, &mut old.before));
         let fewest = minted.filter(|(after, before)| after > before).map(|(after, before)| after - before).min();
-        let is_blurred = matches!(call.callback, salve_evm::Callback::Reenter(_)) && old.trace.reentries(world.target).next().is_some();
-        let refusable = is_blurred || fewest.is_none_or(|shares| shares < FEW_SHARES) || is_dust && self.author == Author::Person;
+        let is_blurred = matches!(call.callback, salve_evm::Callback::Reenter(_))
+            && old.trace.reentries(world.target).next().is_some();
+        let refusable =
+            is_blurred || fewest.is_none_or(|shares| shares < FEW_SHARES) || is_dust && self.author == Author::Person;
         // With virtual shares, an empty vault no longer divides by zero.
         if old.trace.output == Panic::from(PanicKind::DivisionByZero).abi_encode() {
             return vec![Allowed::Declared];

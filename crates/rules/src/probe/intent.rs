@@ -4,7 +4,7 @@ use alloy_primitives::B256;
 use itertools::Itertools;
 use salve_harness::world::written;
 use salve_solidity::model::{
-    Callee, Env, Expr, ExprKind, Function, FunctionId, Node, Span, StmtKind, Type, VariableId, VariableKind,
+    Callee, Env, Expr, ExprKind, Function, FunctionId, Model, Node, Span, StmtKind, Type, VariableId, VariableKind,
 };
 
 use super::target::Target;
@@ -94,19 +94,15 @@ pub(super) fn named_holder(target: &Target<'_>, intended: &[Guard]) -> Option<Va
     let model = target.model;
     let accounts =
         |function: FunctionId| model[function].parameters.iter().copied().filter(|&id| model[id].ty == Type::Address);
-    let mentions = |span: Span, id: VariableId| {
-        model
-            .text(span)
-            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-            .any(|word| word == model[id].name)
-    };
-    let asks_about_account = |guard: &Guard| accounts(guard.entry).any(|id| mentions(guard.protection.span(), id));
-    let theirs =
-        intended.iter().flat_map(|guard| accounts(guard.entry).filter(|&id| mentions(guard.protection.span(), id)));
+    let asks_about_account =
+        |guard: &Guard| accounts(guard.entry).any(|id| mentions(model, guard.protection.span(), id));
+    let theirs = intended
+        .iter()
+        .flat_map(|guard| accounts(guard.entry).filter(|&id| mentions(model, guard.protection.span(), id)));
     let namesakes = theirs.map(|id| &model[id].name).collect_vec();
     let step = target.detection.route.iter().find(|site| site.function == target.detection.entry);
     let rank = |&id: &VariableId| {
-        (!namesakes.contains(&&model[id].name), !step.is_some_and(|site| mentions(site.statement, id)))
+        (!namesakes.contains(&&model[id].name), !step.is_some_and(|site| mentions(model, site.statement, id)))
     };
     accounts(target.detection.entry).min_by_key(rank).filter(|_| intended.iter().all(asks_about_account))
 }
@@ -127,4 +123,10 @@ pub(super) fn toothless(target: &Target<'_>) -> Option<FunctionId> {
         looks && !acts
     };
     modifiers.find(is_toothless).map(|modifier| modifier.id)
+}
+
+/// Whether the source under a span names this parameter.
+pub(super) fn mentions(model: &Model, span: Span, parameter: VariableId) -> bool {
+    let mut words = model.text(span).split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    words.any(|word| !word.is_empty() && word == model[parameter].name)
 }

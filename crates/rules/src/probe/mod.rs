@@ -6,6 +6,7 @@ mod access;
 mod arbitrary_from;
 mod arguments;
 mod arithmetic;
+mod array;
 mod blocking;
 mod books;
 mod delegatecall;
@@ -24,6 +25,7 @@ mod reversed;
 mod role;
 mod show;
 mod signature;
+mod slippage;
 mod spot_price;
 mod storage;
 mod target;
@@ -31,6 +33,7 @@ mod target;
 mod tests;
 mod timelock;
 mod unchecked;
+mod unsent;
 mod vote;
 mod watched;
 
@@ -86,6 +89,7 @@ impl Probe {
         let is = |rule: &str| detection.finding.rule == rule;
         let rule: Box<dyn Rule> = match (&detection.facts, detection.finding.class) {
             _ if is("repeatable-claim") => Box::new(books::RepeatableClaim::new(&target)),
+            _ if is("array-escape") => Box::new(array::ArrayEscape::new(&target)),
             _ if is("self-transfer") => Box::new(books::SelfTransfer::new(&target)),
             _ if is("inverted-check") => Box::new(reversed::Reversed::new(&target)?),
             _ if is("exact-timestamp") => Box::new(foresight::ExactMoment::new(&target)),
@@ -99,10 +103,11 @@ impl Probe {
                 Box::new(arbitrary_from::ArbitraryFrom::new(&target, holder))
             }
             (Facts::MissingGuard { .. } | Facts::IneffectiveGuard { .. }, _) => Box::new(access::Access::new(&target)),
-            (Facts::Delegatecall { allow_list, .. }, _) => {
-                Box::new(delegatecall::Delegatecall::new(&target, *allow_list))
+            (Facts::Delegatecall { target: code, allow_list, .. }, _) => {
+                Box::new(delegatecall::Delegatecall::new(&target, *code, *allow_list))
             }
             (Facts::ArbitraryFrom { from }, _) => Box::new(arbitrary_from::ArbitraryFrom::new(&target, *from)),
+            (Facts::Unchecked { .. }, _) if let Some(unsent) = unsent::Unsent::new(&target) => Box::new(unsent),
             (Facts::Unchecked { .. }, _) => Box::new(unchecked::Unchecked::new(&target)),
             (Facts::Arithmetic(wrap), _) => Box::new(arithmetic::Arithmetic::new(&target, *wrap)?),
             (Facts::SignatureReplay { missing, .. }, _) => Box::new(signature::SignatureReplay::new(&target, *missing)),
@@ -126,12 +131,12 @@ impl Probe {
             (_, Class::FlashVote) => Box::new(vote::FlashVote::new(&target)),
             (Facts::Timelock { queue, delay, .. }, _) => Box::new(timelock::Timelock::new(&target, *queue, *delay)),
             (_, Class::MissingTimelock) => Box::new(timelock::Shortcut::new(&target)),
-            (_, Class::BadRandomness | Class::Timestamp) => Box::new(foresight::Foresight::new(&target)),
+            (_, Class::BadRandomness | Class::Timestamp) => Box::new(foresight::Foresight::new(&target, author)),
             (_, Class::FrontRunning) if front_running::is_approval(&target) => {
                 Box::new(front_running::ApprovalRace::new(&target))
             }
             (_, Class::FrontRunning) if world.mocks_of(MockKind::Pair).next().is_some() => {
-                Box::new(spot_price::SpotPrice::new(&target))
+                Box::new(slippage::Slippage::new(&target))
             }
             (_, Class::FrontRunning) => Box::new(front_running::CopiedCall::new(&target)),
             _ => return Err(format!("`{}` has no harm that can be measured by running it", detection.finding.rule)),

@@ -97,7 +97,9 @@ impl Trigger for StaleOracle {
         // A limit that is kept for each feed cannot be read, and may have been set to any number that a call has given.
         let mut shortest = U256::from(SHORTEST_LIMIT);
         for past in old.history.iter().filter(|past| past.call.to == world.target) {
-            rewrite(world, &past.call, |_, leaf| shortest = leaf.as_uint().map_or(shortest, |(given, _)| shortest.min(given.max(U256::ONE))));
+            rewrite(world, &past.call, |_, leaf| {
+                shortest = leaf.as_uint().map_or(shortest, |(given, _)| shortest.min(given.max(U256::ONE)))
+            });
         }
         let limit = self.limit.as_ref().map_or(shortest, |limit| limit.read(world, &mut old.before));
         let answers = answers(world, &mut old.before, old.trace, &self.site);

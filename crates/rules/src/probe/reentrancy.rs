@@ -74,10 +74,8 @@ impl Rule for Reentrancy {}
 impl Trigger for Reentrancy {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let reentered = old.trace.reentries(old.world.target).next().is_some();
-        let (Callback::Reenter(reentry), true) = (&old.call.callback, reentered) else { return Vec::new() };
-        // A wallet that fails when its re-entry is refused is one that rejects.
-        let rejecting = reentry.bubble.then(|| Allowed::act_as(old.call.clone().with_callback(Callback::Reject)));
-        Allowed::for_reentry(old.call).into_iter().chain(rejecting).collect()
+        let scripted = matches!(old.call.callback, Callback::Reenter(_));
+        if reentered && scripted { Allowed::for_reentry(old.call) } else { Vec::new() }
     }
 }
 

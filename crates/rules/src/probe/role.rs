@@ -36,7 +36,11 @@ pub struct Role {
 
 pub(super) enum Test {
     /// Functions with the guard. A holder gets further in them than a stranger.
-    Siblings(Vec<Function>),
+    Siblings {
+        functions: Vec<Function>,
+        /// The guard asks about the record that the arguments name.
+        per_record: bool,
+    },
     /// A view that takes an account.
     Predicate(Selector),
     Is(Setting),
@@ -158,7 +162,9 @@ impl Test {
         });
         let functions = [guard.entry].into_iter().chain(alike.map(|entry| entry.id));
         let functions = functions.filter_map(|id| target.world.subject.function(&model.selector(id)?).cloned());
-        Self::Siblings(functions.take(MAX_SIBLINGS).collect())
+        let per_record =
+            model[guard.entry].parameters.iter().any(|&id| intent::mentions(model, guard.protection.span(), id));
+        Self::Siblings { functions: functions.take(MAX_SIBLINGS).collect(), per_record }
     }
 
     pub(super) fn listed_in(target: &Target<'_>, mapping: VariableId) -> Option<Self> {
@@ -212,11 +218,14 @@ impl Test {
                 let entry = keccak256([account.0, slot.to_be_bytes()].concat());
                 Some(!evm.storage(world.target, entry.into()).is_zero())
             }
-            Self::Siblings(functions) => {
+            Self::Siblings { functions, per_record } => {
                 evm.cover(world.implementation_in(evm));
-                let inputs = functions
-                    .iter()
-                    .flat_map(|function| [Some(call), None].map(|like| borrowed(world, function, like)));
+                let inputs = functions.iter().flat_map(|function| {
+                    [Some(call), None]
+                        .into_iter()
+                        .take(if *per_record { 1 } else { 2 })
+                        .map(|like| borrowed(world, function, like))
+                });
                 inputs.into_iter().find_map(|data| gets_further(world, evm, call.from, &data))
             }
         }

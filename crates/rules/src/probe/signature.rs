@@ -13,7 +13,7 @@ use salve_harness::{
 use super::{
     Rule,
     arguments::{decode, rewrite},
-    target::{Entries, Target, function_name, in_callback, simulate},
+    target::{Entries, Target, function_name, in_callback, is_untouched, simulate},
 };
 use crate::detect::Replay;
 
@@ -122,11 +122,13 @@ impl Trigger for SignatureReplay {
         {
             return write.old == U256::ONE;
         }
-        let step = write.new.wrapping_sub(write.before);
-        let is_flag = step.is_power_of_two() || write.new == U256::from(old.before.block.timestamp);
+        let step = write.new.wrapping_sub(write.old);
+        let is_flag = step.is_power_of_two()
+            || step == U256::from(old.trace.recoveries().count())
+            || write.new == U256::from(old.before.block.timestamp);
         let is_counter =
             write.keys.is_empty() && write.variable.as_ref().is_some_and(|name| name.to_lowercase().contains("nonce"));
-        valid(old.trace).is_some() && write.old == write.before && is_flag && (!write.keys.is_empty() || is_counter)
+        valid(old.trace).is_some() && is_untouched(old, write) && is_flag && (!write.keys.is_empty() || is_counter)
     }
 }
 

@@ -35,12 +35,12 @@ impl SpotPrice {
     }
 }
 
-fn skew(from: Address, pair: Address, value: i8) -> Call {
+pub(super) fn skew(from: Address, pair: Address, value: i8) -> Call {
     Call::new(from, pair, mockSkewCall { value }.abi_encode())
 }
 
 /// The calls that put every pushed exchange back at rest.
-fn settling(world: &World, evm: &mut Evm, from: Address) -> Vec<Call> {
+pub(super) fn settling(world: &World, evm: &mut Evm, from: Address) -> Vec<Call> {
     let pushed = world.mocks_of(MockKind::Pair).filter(|pair| {
         let reserves = evm.view(pair.address, getReservesCall {}.abi_encode()).unwrap_or_default();
         getReservesCall::abi_decode_returns(&reserves).is_ok_and(|reserves| reserves.first != reserves.second)

@@ -83,7 +83,11 @@ impl Hazard for StrayPointer {
         let (old, actual) = (self.old.run(world, scene.evm, call), simulate(scene.evm, call));
         let strays = self.strays(&old);
         let is_stray = |it: &&Change| {
-            it.address == world.target && strays.contains(&it.slot) && it.after != it.before.wrapping_add(U256::ONE)
+            let is_last_write = self.old.hits(&old).any(|hit| hit.operands[..2] == [it.slot, it.after]);
+            it.address == world.target
+                && strays.contains(&it.slot)
+                && is_last_write
+                && it.after != it.before.wrapping_add(U256::ONE)
         };
         let change = old.changes.iter().filter(is_stray).find(|change| actual.changes.contains(change))?;
         let reading = Reading {

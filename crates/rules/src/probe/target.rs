@@ -4,7 +4,7 @@ use alloy_primitives::{Address, Selector, U256};
 use itertools::Itertools;
 use salve_evm::{Evm, Frame, FrameKind, Trace};
 use salve_harness::{
-    fuzz::{Call, Instruction, Past, instructions},
+    fuzz::{Call, ExtraWrite, Instruction, Past, Run, instructions},
     witness::Gauge,
     world::World,
 };
@@ -41,7 +41,8 @@ impl<'a> Target<'a> {
     pub(super) fn new(model: &'a Model, detection: &'a Detection, world: &'a World) -> Result<Self, String> {
         let artifact = world.subject.artifact();
         let contract = model.contract(&artifact.file, &artifact.name).map(|contract| contract.id);
-        let contract = contract.filter(|&id| model.inherits(id, detection.contract));
+        let homes = [Some(detection.contract), model[detection.entry].contract];
+        let contract = contract.filter(|&id| homes.into_iter().flatten().any(|home| model.inherits(id, home)));
         let contract = contract.ok_or_else(|| format!("{} does not hold this code", artifact.name))?;
         let mut target = Self { model, detection, world, contract, entries: Entries(Vec::new()) };
         // These faults lie in one line whoever reaches it. Others depend on what the entry passes or does around it.
@@ -211,6 +212,11 @@ pub(super) fn simulate(evm: &mut Evm, call: &Call) -> Trace {
 /// The call as it is made once its time has passed.
 pub(super) fn at_once(call: &Call) -> Call {
     Call { warp: 0, roll: 0, ..call.clone() }
+}
+
+/// Whether the old code left the cell alone, apart from what a call that re-entered it may have done.
+pub(super) fn is_untouched(old: &Run<'_>, write: &ExtraWrite) -> bool {
+    write.old == write.before || old.trace.reentries(old.world.target).any(|frame| !frame.undone)
 }
 
 pub(super) fn word(account: Address) -> U256 {

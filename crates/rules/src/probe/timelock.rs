@@ -89,7 +89,13 @@ impl Timelock {
             .iter()
             .map(|(time, changes)| (changes.iter().map(closeness).sum::<u64>(), *time, changes))
             .filter(|(shared, ..)| *shared > 0);
-        let stamped = related.clone().filter(|(_, time, changes)| !moments(*time, changes).is_empty());
+        let standing = |time: u64, changes: &[Change]| {
+            let now: Vec<Change> =
+                changes.iter().map(|it| Change { after: evm.storage(it.address, it.slot), ..*it }).collect();
+            let (then, now) = (moments(time, changes), moments(time, &now));
+            then.into_iter().filter(|moment| now.contains(moment)).collect::<Vec<_>>()
+        };
+        let stamped = related.clone().filter(|(_, time, changes)| !standing(*time, changes).is_empty());
         let (_, time, changes) =
             stamped.max_by_key(|(shared, ..)| *shared).or_else(|| related.max_by_key(|(shared, ..)| *shared))?;
         let mut times: Vec<u64> =
