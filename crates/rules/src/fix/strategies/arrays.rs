@@ -94,6 +94,7 @@ pub(super) fn reset_length<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     (plain_uses == count(&is_it) && (count(&stretches) == 0 || never_read)).then_some(())?;
 
     let mut draft = case.draft(format!("empty {} at a fixed cost in {}", array.name, case.function().name));
+    draft.changes_honest_use("the old elements stay in storage, so emptying the array earns no gas refund");
     let slot = if case.file().at_least(7, 0) { ".slot" } else { "_slot" };
     draft.replace_stmt(stmt.span, format!("assembly {{\n\tsstore({}{slot}, 0)\n}}", array.name));
     Some(draft)

@@ -199,6 +199,7 @@ pub(super) fn expired_hash<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         (op == BinaryOp::Eq).then_some((condition, drawn))
     });
     let mut draft = case.draft(format!("do not draw from an expired block hash in {}", function.name));
+    draft.changes_honest_use("a draw that is settled after 256 blocks can no longer win");
     match guessed {
         Some((condition, drawn)) => {
             draft.replace(condition.span, code![case.quote(drawn.span), " != 0 && ", condition.span])

@@ -116,6 +116,7 @@ pub(super) fn new_ledger<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let check = draft.check(function, Condition::is_true("success"), &CALL_FAILED);
     let head = format!("{uint} amount = {ledger}[msg.sender];\n{ledger}[msg.sender] = 0;\n");
     draft.append(home, code![format!("function {collect}() external "), braced(code![head, send, check])]);
+    draft.changes_honest_use("a payment that is refused is booked, and has to be collected");
     draft.changes_use_of(&collect, "a new function pays what a receiver refused; check that nothing sweeps that ether");
     Some(draft)
 }

@@ -22,6 +22,11 @@ pub(super) fn use_memory<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     (!grows && !matches!(variable.ty, Type::Mapping(..))).then_some(())?;
     let mut draft = case.draft(format!("keep {} in memory in {}", variable.name, function.name));
     draft.replace(location(case, variable), " memory ");
+    let width = if let Type::Struct(record) = variable.ty { case.model[record].fields.len() } else { 1 };
+    let mut overlapped = case.model.state_variables(case.contract()).take(width);
+    if let Some(read) = overlapped.find(|it| !it.ty.is_reference() && function.uses(it.id)) {
+        draft.changes_honest_use(&format!("it went by {}, which it had just overwritten", read.name));
+    }
     Some(draft)
 }
 
