@@ -111,7 +111,8 @@ fn next_constant(case: &Case<'_>, value: &Expr) -> Option<String> {
 
 /// Adds a lock, and takes it on every entry point that uses the same state.
 pub(super) fn new<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    if !matches!(case.facts(), Facts::Reentrancy { lock: None, .. }) {
+    let Facts::Reentrancy { lock, .. } = case.facts() else { return None };
+    if lock.is_some_and(|it| matches!(it.protection, Protection::Modifier(_))) {
         return None;
     }
     let home = lock_home(case)?;

@@ -6,7 +6,7 @@ use salve_solidity::model::{BinaryOp, Builtin, Expr, ExprKind, Function, StmtKin
 
 use crate::fix::{
     case::Case,
-    change::code,
+    change::{Code, code},
     draft::Draft,
     refusal::{Complaint, Condition},
     syntax::{self, Find},
@@ -17,6 +17,9 @@ const ROUNDED_AWAY: Complaint =
 const SLIPPED: Complaint =
     Complaint { message: "slippage", error: "Slippage", akin: &["slippage", "insufficientoutput"] };
 const EXPIRED: Complaint = Complaint { message: "block hash expired", error: "Expired", akin: &["expired", "late"] };
+
+/// Rounding may take one part in this many of a deposit.
+const PRECISION: &str = "10000";
 
 /// Takes the price from the contract's other source, one that reads no pool's present state.
 pub(super) fn sibling_source<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
@@ -94,34 +97,30 @@ fn deposit_pricing<'a>(case: &Case<'a>) -> Option<Pricing<'a>> {
     own.into_iter().find_map(|function| function.find(|expr| pricing(case, function, expr)))
 }
 
-/// Refuses a deposit that would lose more than a ten-thousandth of its worth to rounding. Others get what they got.
+/// Refuses a first deposit that is small enough to start the trick, and any that would lose more than a
+/// ten-thousandth of its worth to rounding. Others get what they got.
 pub(super) fn bound_rounding<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let Pricing { function, whole, assets, supply, total } = deposit_pricing(case)?;
-    // A view that only quotes must go on answering, so the check goes where the shares are minted.
-    let host = if function.is_read_only() && function.is_entry() { case.entry() } else { function };
-    let stmt = match host.id == function.id {
-        true => syntax::path(host, whole.span).pop()?,
-        false => {
-            let quotes = |it: &Expr| {
-                it.as_call()
-                    .and_then(|it| case.model.target(case.contract(), it))
-                    .is_some_and(|id| case.reach(&case.model[id]).any(|it| it.id == function.id))
-            };
-            syntax::path(host, host.find(|it| quotes(it).then_some(it.span))?).pop()?
-        }
+    // The checks go where the shares are minted, since a view that only quotes must go on answering.
+    let entry = case.entry();
+    let leads_there = |it: &Expr| {
+        let callee = it.as_call().and_then(|call| case.model.target(case.contract(), call));
+        it.span == whole.span || callee.is_some_and(|id| case.reach(&case.model[id]).any(|it| it.id == function.id))
     };
+    let stmt = syntax::top_level(entry).iter().find(|stmt| stmt.has(leads_there))?;
     let seen = |it: &'a Expr| {
-        case.effects_of(it).is_read_only().then(|| Some(syntax::as_operand(it, case.seen_from(host, it.span)?)))?
+        let is_ready =
+            it.as_variable().is_some_and(|id| function.id == entry.id && case.model[id].span.end <= stmt.span.start);
+        let it = if is_ready { it } else { syntax::resolved(function, it) };
+        case.effects_of(it).is_read_only().then(|| Some(syntax::as_operand(it, case.seen_from(entry, it.span)?)))?
     };
     let (assets, supply, total) = (seen(assets)?, seen(supply)?, seen(total)?);
-    let product = format!("({assets} * {supply})");
-    let mut condition = Condition::compare(&format!("{product} % {total}"), "<=", &format!("{product} / 10000"));
-    if host.id != function.id || syntax::always_evaluated_by(host, whole.span).is_none() {
-        condition = Condition::compare(&supply, "==", "0").or(Condition::compare(&total, "==", "0")).or(condition);
-    }
-    let mut draft = case.draft(format!("refuse a deposit in {} that rounding would eat into", case.entry().name));
-    let check = draft.check(host, condition, &ROUNDED_AWAY);
-    draft.before(stmt.span, check);
+    let (product, is_empty) = (format!("({assets} * {supply})"), || Condition::compare(&supply, "==", "0"));
+    let is_large = is_empty().negated().or(Condition::compare(&assets, ">=", PRECISION));
+    let loses_little = Condition::compare(&format!("{product} % {total}"), "<=", &format!("{product} / {PRECISION}"));
+    let mut draft = case.draft(format!("refuse a deposit in {} that rounding would eat into", entry.name));
+    let checks = [is_large, is_empty().or(loses_little)].map(|condition| draft.check(entry, condition, &ROUNDED_AWAY));
+    draft.before(stmt.span, Code::lines(checks));
     Some(draft)
 }
 
