@@ -127,7 +127,10 @@ impl<'a> Reader<'a> {
             let callers = chained.map_or_else(|| self.code.callers(function), |call| vec![call]);
             self.pending.extend(callers.into_iter().map(|call| (call.whole, value.clone())));
         } else if let Some(call) = parent.parent()?.call().filter(|call| call.arguments.contains(&node)) {
-            if DECODERS.contains(&call.name) || SAME_ITEMS.contains(&call.name) {
+            if call.name == "await" {
+                // Outside a function, the JavaScript grammar reads `await (x)` as a call.
+                self.pending.push((call.whole, value));
+            } else if DECODERS.contains(&call.name) || SAME_ITEMS.contains(&call.name) {
                 self.pending.push((call.whole, Value { enveloped: call.name == "urlopen", ..value }));
             } else {
                 let position = call.arguments.iter().position(|argument| *argument == node)?;

@@ -127,7 +127,12 @@ impl Evidence {
                 } else {
                     before.required == after.required
                 };
-                are_siblings && same_kind && same_need && before.format == after.format && !from.contradicts(to)
+                // Vendors add and drop optional fields all the time, so described ones must be described alike.
+                let shared = from.telling.intersection(&to.telling).count();
+                let alike = shared * 3 >= from.telling.len().max(to.telling.len()) * 2;
+                let same_form = before.format == after.format && before.allowed.is_empty() == after.allowed.is_empty();
+                let is_plausible = if after.required { !from.contradicts(to) } else { alike };
+                are_siblings && same_kind && same_need && (same_form || before.observed) && is_plausible
             }
         }
     }

@@ -146,10 +146,12 @@
   file: app.mjs
   method: get
   query: [{ q: string, page: integer }, { search: string, page: integer }]
-  expect: { sends: { search: x, page: "2" } }
+  response: [{ sid: string }, { order_sid: string }]
+  expect: { sends: { search: x, page: "2" }, reply: { order_sid: s }, prints: s }
   code: |
     const term = "x";
-    await fetch(`${process.env.API}/v1/charges?q=${term}&page=2`);
+    const found = await (await fetch(`${process.env.API}/v1/charges?q=${term}&page=2`)).json();
+    console.log(found.sid);
 - name: fetch, an object flattened
   file: app.mjs
   request: [{ card: { number: string, cvc: string }, id: string }, { card_number: string, card_cvc: string, id: string }]
