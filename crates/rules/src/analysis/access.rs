@@ -1,5 +1,6 @@
 //! Who can reach a step. A check is a guard if it stops a stranger: an account that the contract has never seen.
 
+use itertools::Itertools;
 use salve_solidity::model::Type;
 
 use super::{Change, ContractAnalysis, Effect, Entry, Guard, Scenario, Step, Taint, Term, TermId, Terms, Trace, Value};
@@ -226,7 +227,13 @@ impl<'m> ContractAnalysis<'m> {
         }
         drop(stranger);
         let keys = guards.iter().flat_map(|guard| self.keys_about_caller(guard.1));
-        self.roles.keys = keys.filter(|&key| !self.is_self_service(key)).collect();
+        self.roles.keys = keys
+            .unique()
+            .filter(|&key| {
+                !self.is_self_service(key)
+                    && (self.terms.is_single(key) || self.traces().any(|it| self.writes(it, key)))
+            })
+            .collect();
         self.roles.guards = guards;
     }
 
@@ -266,7 +273,8 @@ impl<'m> ContractAnalysis<'m> {
                     // A stranger who simply names an account is a hole in a role, not a way to earn a standing.
                     Change::Set => {
                         let is_flag = matches!(self.type_of(write.place), Type::Bool | Type::Address | Type::Unknown);
-                        let is_own = terms.indexed_by(write.place, Taint::CALLER);
+                        let is_own =
+                            terms.indexed_by(write.place, Taint::CALLER) && !(is_flag && self.is_granted(write.place));
                         let is_record = !terms.is_single(write.place) && !is_flag;
                         pays || is_own || is_record || entry.gate == Gate::Holder
                     }
@@ -277,6 +285,15 @@ impl<'m> ContractAnalysis<'m> {
             }
         }
         found
+    }
+
+    /// Whether a role enters accounts in a table that is about nothing but accounts and fixed names.
+    fn is_granted(&self, place: TermId) -> bool {
+        let terms = &self.terms;
+        terms.indexes(place).all(|index| index == Terms::SENDER || terms.constant(index).is_some())
+            && self.writes_to(place).any(|(entry, write)| {
+                entry.gate == Gate::Role && write.value == Terms::ONE && terms.indexed_by(write.place, Taint::INPUT)
+            })
     }
 
     fn idle_flags(&self) -> Vec<TermId> {

@@ -40,6 +40,8 @@ pub struct Entry<'m> {
     /// Whether it stores what it is given and then refuses to run again: an initializer.
     pub is_setup: bool,
     pub payments: Vec<Payment>,
+    /// The two sides of every comparison in its checks and branches.
+    pub comparisons: Vec<(TermId, TermId)>,
 }
 
 impl<'m> Deref for Entry<'m> {
@@ -51,6 +53,11 @@ impl<'m> Deref for Entry<'m> {
 }
 
 impl Entry<'_> {
+    /// Whether it compares a value of one kind with a value of another, in either order.
+    pub fn compares(&self, one: impl Fn(TermId) -> bool, other: impl Fn(TermId) -> bool) -> bool {
+        self.comparisons.iter().any(|&(a, b)| (one(a) && other(b)) || (one(b) && other(a)))
+    }
+
     pub fn is(&self, other: &Entry<'_>) -> bool {
         self.function.id == other.function.id
     }
@@ -74,7 +81,13 @@ impl<'m> ContractAnalysis<'m> {
 
         let entries = traces.into_iter().filter(|trace| trace.can_succeed);
         let entries = entries
-            .map(|trace| Entry { payments: payments(&trace), trace, gate: Gate::Open, is_setup: false })
+            .map(|trace| Entry {
+                payments: payments(&trace),
+                comparisons: shared.terms.comparisons(trace.conditions().map(|it| it.1)),
+                trace,
+                gate: Gate::Open,
+                is_setup: false,
+            })
             .collect();
         let mut analysis = Self { entries, deployment, unreached, ..Self::of(model, &model[contract], shared.terms) };
         for (index, entry) in analysis.entries.iter().enumerate() {

@@ -157,18 +157,9 @@ impl<'m> ContractAnalysis<'m> {
             || branches.chain(indexes).any(|used| self.terms.mentions(used, value))
     }
 
-    /// The two sides of each comparison inside a condition.
-    pub fn comparisons(&self, condition: TermId) -> Vec<(TermId, TermId)> {
-        let sides = self.terms.parts(condition).into_iter().filter_map(|part| match self.terms[part] {
-            Term::Eq(a, b) | Term::Lt(a, b) => Some((a, b)),
-            _ => None,
-        });
-        sides.collect()
-    }
-
     /// Whether a condition compares a value of one kind with a value of another, in either order.
     pub fn compares(&self, condition: TermId, one: impl Fn(TermId) -> bool, other: impl Fn(TermId) -> bool) -> bool {
-        self.comparisons(condition).into_iter().any(|(a, b)| (one(a) && other(b)) || (one(b) && other(a)))
+        self.terms.comparisons([condition]).into_iter().any(|(a, b)| (one(a) && other(b)) || (one(b) && other(a)))
     }
 
     /// The numerators and the denominator of each division that a value is computed from.

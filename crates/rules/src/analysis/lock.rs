@@ -77,7 +77,10 @@ impl<'m> ContractAnalysis<'m> {
             let mut reentered = self.after(&taken, false);
             let (check, condition) = entry.requires().find(|it| reentered.truth(it.1) == Some(false))?;
             let is_released = self.after(std::slice::from_ref(last), false).truth(condition) == Some(true);
-            (check.index < set.step.index && is_released).then_some((check, set.place))
+            // A flag that is put back before anything else happens holds nothing.
+            let next = entry.steps[set.step.index + 1..].iter().find(|step| step.changes_state())?;
+            let is_held = next.as_write().is_none_or(|write| write.place != set.place);
+            (check.index < set.step.index && is_held && is_released).then_some((check, set.place))
         })
     }
 

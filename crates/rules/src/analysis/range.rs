@@ -109,13 +109,12 @@ impl<'a, 'm> Ranges<'a, 'm> {
         let is_operand = |id| id == a || id == b;
         let undoes =
             |id, inverse| matches!(terms[id], Term::Math(op, x, y) if op == inverse && (x == result || is_operand(y)));
-        let tests_result = |condition| match op {
-            BinaryOp::Mul => self.cx.compares(condition, |id| undoes(id, BinaryOp::Div), is_operand),
-            BinaryOp::Add => self.cx.compares(condition, |id| id == result || undoes(id, BinaryOp::Sub), is_operand),
-            _ => self.cx.compares(condition, |id| id == result, |id| id == a),
+        let is_tested = || match op {
+            BinaryOp::Mul => self.entry.compares(|id| undoes(id, BinaryOp::Div), is_operand),
+            BinaryOp::Add => self.entry.compares(|id| id == result || undoes(id, BinaryOp::Sub), is_operand),
+            _ => self.entry.compares(|id| id == result, |id| id == a),
         };
-        self.entry.operations().any(|(_, operation)| operation.result == result && operation.checked)
-            || self.entry.conditions().any(|(_, condition)| tests_result(condition))
+        self.entry.operations().any(|(_, operation)| operation.result == result && operation.checked) || is_tested()
     }
 
     fn reach_by_form(&self, id: TermId, depth: u8) -> U256 {

@@ -310,25 +310,26 @@ impl Terms {
 
     /// This term and all that it depends on.
     pub fn parts(&self, id: TermId) -> Vec<TermId> {
-        self.closure(id, None, |term, visit| term.for_each_operand(visit))
+        self.closure([id], None, |term, visit| term.for_each_operand(visit))
     }
 
     /// This term and all that it is computed from.
     pub fn ingredients(&self, id: TermId) -> Vec<TermId> {
-        self.closure(id, None, |term, visit| term.for_each_ingredient(visit))
+        self.closure([id], None, |term, visit| term.for_each_ingredient(visit))
     }
 
     pub fn mentions(&self, id: TermId, part: TermId) -> bool {
         let is_possible = part < id && self.node(id).depends_on.covers(self.node(part).depends_on);
         id == part
-            || (is_possible && self.closure(id, Some(part), |term, visit| term.for_each_operand(visit)).contains(&part))
+            || (is_possible
+                && self.closure([id], Some(part), |term, visit| term.for_each_operand(visit)).contains(&part))
     }
 
     pub fn is_made_from(&self, id: TermId, part: TermId) -> bool {
         let is_possible = part < id && self.node(id).made_of.covers(self.node(part).made_of);
         id == part
             || (is_possible
-                && self.closure(id, Some(part), |term, visit| term.for_each_ingredient(visit)).contains(&part))
+                && self.closure([id], Some(part), |term, visit| term.for_each_ingredient(visit)).contains(&part))
     }
 
     /// The places that a value depends on.
@@ -344,9 +345,19 @@ impl Terms {
         self.places(id).into_iter().any(|read| self.may_overlap(read, place))
     }
 
+    /// The two sides of each comparison inside some conditions.
+    pub fn comparisons(&self, conditions: impl IntoIterator<Item = TermId>) -> Vec<(TermId, TermId)> {
+        let parts = self.closure(conditions, None, |term, visit| term.for_each_operand(visit));
+        let sides = parts.into_iter().filter_map(|part| match self[part] {
+            Term::Eq(a, b) | Term::Lt(a, b) => Some((a, b)),
+            _ => None,
+        });
+        sides.collect()
+    }
+
     /// The values that a term can take, with its choices spread out.
     pub fn alternatives(&self, id: TermId) -> Vec<TermId> {
-        let mut all = self.closure(id, None, |term, visit| {
+        let mut all = self.closure([id], None, |term, visit| {
             if matches!(term, Term::Choice { .. }) {
                 term.for_each_ingredient(visit);
             }
@@ -358,7 +369,7 @@ impl Terms {
     /// Operands are older than the terms that use them, so a search for `sought` skips all that is older than it.
     fn closure(
         &self,
-        id: TermId,
+        roots: impl IntoIterator<Item = TermId>,
         sought: Option<TermId>,
         expand: impl Fn(&Term, &mut dyn FnMut(TermId)),
     ) -> Vec<TermId> {
@@ -368,7 +379,7 @@ impl Terms {
         }
         let floor = sought.unwrap_or(Self::ZERO);
         let mut found = Vec::with_capacity(16);
-        found.push(id);
+        found.extend(roots);
         SEEN.with_borrow_mut(|seen| {
             seen.resize(seen.len().max(self.nodes.len()), false);
             let mut next = 0;

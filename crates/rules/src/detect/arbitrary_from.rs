@@ -88,7 +88,8 @@ fn is_flash_repayment<'m>(entry: &Entry<'m>, step: &Step<'m>, payer: TermId) -> 
 fn is_opt_in(cx: &ContractAnalysis<'_>, place: TermId, position: usize) -> bool {
     cx.writes_to(place).all(|(writer, write)| {
         let is_own = cx.terms.indexes(write.place).nth(position).is_some_and(|it| cx.terms.made_of(it, Taint::CALLER));
-        writer.gate > Gate::Open || is_own || cx.change(write) != Change::Set
+        let is_renewal = || cx.after(&[(write.place, Terms::ZERO)], false).refutes(writer.known_at(write.step));
+        writer.gate > Gate::Open || is_own || is_renewal() || cx.change(write) != Change::Set
     })
 }
 

@@ -164,24 +164,21 @@ fn truncation<'m>(
 ) -> Option<Hit> {
     let terms = &cx.terms;
     let ranges = Ranges::before(cx, entry, step);
-    let is_tested =
-        |test: &dyn Fn(TermId) -> bool| entry.conditions().any(|(_, it)| cx.compares(it, |side| side == value, test));
+    let is_tested = |test: &dyn Fn(TermId) -> bool| entry.compares(|side| side == value, test);
     let is_round_trip = is_tested(&|other| matches!(terms[other], Term::Apply("narrowed", _)));
-    let is_bits = terms.made_of(value, Taint::HASH | Taint::ENTROPY | Taint::CALLDATA)
+    let is_bits = matches!(terms[value], Term::Length(_))
+        || terms.made_of(value, Taint::HASH | Taint::ENTROPY | Taint::CALLDATA)
         || terms
             .ingredients(value)
             .into_iter()
             .any(|it| matches!(terms[it], Term::Math(BinaryOp::Shr | BinaryOp::Shl, ..)));
     let changes_sign = matches!((from, to), (Type::Int(_), Type::Uint(_)));
     let loses = if changes_sign {
-        matches!(terms[value], Term::Input(_))
-            && !entry.conditions().any(|(_, it)| {
-                cx.compares(
-                    it,
-                    |side| side == value || matches!(&terms[side], Term::Apply(_, of) if of[..] == [value]),
-                    |_| true,
-                )
-            })
+        let tests_sign = |&(a, b): &(TermId, TermId)| {
+            matches!(&terms[a], Term::Apply("negative", of) if of[..] == [value])
+                || [(a, b), (b, a)].iter().any(|it| it.0 == value && terms.constant(it.1).is_some())
+        };
+        matches!(terms[value], Term::Input(_)) && !entry.comparisons.iter().any(tests_sign)
     } else {
         ranges.reach(value).min(largest(from)) > largest(to) && *to != Type::Uint(160)
     };
@@ -251,6 +248,7 @@ fn division_first<'m>(
         "the remainder of the division is lost before this multiplication",
     );
     let is_modern = cx.model[step.site.span.file].checked_arithmetic;
+    let is_fraction = is_fraction && is_coarse;
     Some(hit.facts(Facts::Arithmetic(Wrap::DivisionFirst)).low_unless(is_fraction || (is_one_expression && is_modern)))
 }
 

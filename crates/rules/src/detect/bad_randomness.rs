@@ -126,7 +126,7 @@ pub(super) fn draws<'t, 'm>(cx: &ContractAnalysis<'m>, trace: &'t Trace<'m>) -> 
                     .then_some(it.left)
             }
             Effect::Require(condition) | Effect::Test(condition) if trace.changes_state() => {
-                cx.comparisons(condition).into_iter().find_map(|(a, b)| {
+                cx.terms.comparisons([condition]).into_iter().find_map(|(a, b)| {
                     let is_guess = |seed, guess| {
                         let is_reduced = |value| {
                             terms

@@ -5,10 +5,12 @@ use salve_solidity::model::{BinaryOp, Env, LowLevel, Type};
 
 use super::{Detector, Facts, Hit, Rule, rule::fixture};
 use crate::analysis::{
-    Asset, Change, ContractAnalysis, Effect, Entry, Gate, Payment, Step, Taint, Term, TermId, Terms, Write,
+    Asset, Change, ContractAnalysis, Effect, Entry, Gate, Payment, Scenario, Step, Taint, Term, TermId, Terms, Value,
+    Write,
 };
 
-pub(super) const DETECTOR: Detector = Detector { rules: &[&BLOCKING_PAYMENT, &UNBOUNDED_LOOP, &EXACT_BALANCE], check };
+pub(super) const DETECTOR: Detector =
+    Detector { rules: &[&BLOCKING_PAYMENT, &UNBOUNDED_LOOP, &EXACT_BALANCE, &FOREIGN_LOCK], check };
 
 const BLOCKING_PAYMENT: Rule = Rule {
     id: "blocking-payment",
@@ -51,14 +53,31 @@ const EXACT_BALANCE: Rule = Rule {
     fixture: fixture!("denial-of-service"),
 };
 
+const FOREIGN_LOCK: Rule = Rule {
+    id: "foreign-lock",
+    class: Class::DenialOfService,
+    lane: Lane::Semantic,
+    severity: Severity::Medium,
+    summary: "Anyone can restart the wait before another account's withdrawal.",
+    explanation: "An open function stores a time under an account that the caller names, and that account cannot \
+        withdraw until some time after it.",
+    story: "A stranger deposits one wei for a victim every week, and the victim's funds never unlock.",
+    remedy: "Keep a time for each deposit, or move the time only when accounts deposit for themselves.",
+    fixture: fixture!("denial-of-service"),
+};
+
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions() {
         hits.extend(entry.payments.iter().filter_map(|payment| blocking(cx, entry, payment)));
-        hits.extend(entry.steps.iter().filter_map(|step| match step.effect {
-            Effect::Loop(index) => long_loop(cx, entry, step, index),
-            Effect::Write { place, value } => long_clearing(cx, entry, step, place, value),
-            Effect::Require(condition) => exact_balance(cx, entry, step, condition),
-            _ => None,
+        hits.extend(entry.steps.iter().filter_map(|step| {
+            match step.effect {
+                Effect::Loop(index) => long_loop(cx, entry, step, index),
+                Effect::Write { place, value } => long_clearing(cx, entry, step, place, value)
+                    .or_else(|| foreign_lock(cx, entry, Write { step, place, value })),
+                Effect::Require(condition) => exact_balance(cx, entry, step, condition),
+                Effect::Test(condition) if is_goal(cx, entry, condition) => exact_balance(cx, entry, step, condition),
+                _ => None,
+            }
         }));
     }
 }
@@ -76,6 +95,12 @@ fn blocking<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Payment)
     };
     let is_listed =
         step.in_loop.is_some() && terms.depends_on(place, Taint::CARRIED) && !terms.indexed_by(place, Taint::INPUT);
+    let is_head_of_queue = cx.users_choose(place)
+        && terms
+            .indexes(place)
+            .filter_map(|it| terms.place_of(it))
+            .any(|head| terms.is_single(head) && cx.writes(entry, head));
+    let is_listed = is_listed || is_head_of_queue;
     let is_replaced = entry.gate < Gate::Role
         && entry.writes().any(|write| {
             terms.overlap(write.place, place)
@@ -154,7 +179,7 @@ fn unbounded<'m>(cx: &ContractAnalysis<'m>, at: (&Entry<'m>, &Step<'m>), count: 
 
 fn long_loop<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, index: usize) -> Option<Hit> {
     let terms = &cx.terms;
-    let limits = cx.comparisons(entry.loops[index].condition);
+    let limits = cx.terms.comparisons([entry.loops[index].condition]);
     let &[(counter, limit)] = &limits[..] else { return None };
     let (counter, limit) = if terms.made_of(counter, Taint::CARRIED) { (counter, limit) } else { (limit, counter) };
     // A loop that counts down starts at its limit.
@@ -220,4 +245,50 @@ fn exact_balance<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'
         && !is_quotient
         && !terms.made_of(condition, Taint::INPUT))
     .then(|| Hit::new(&EXACT_BALANCE, cx, (entry, step), message))
+}
+
+/// Whether something happens only when a value is exactly a fixed number other than zero.
+fn is_goal<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, condition: TermId) -> bool {
+    let terms = &cx.terms;
+    let is_target = |id| id != Terms::ZERO && matches!(terms[id], Term::Const(_) | Term::Immutable(_));
+    matches!(terms[condition], Term::Eq(a, b) if is_target(a) || is_target(b))
+        && terms.made_of(condition, Taint::HOLDINGS)
+        && entry.writes().any(|write| entry.branches_to(write.step).any(|it| it == condition))
+}
+
+fn foreign_lock<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>) -> Option<Hit> {
+    const NOW: u64 = 2_000_000_000;
+    let terms = &cx.terms;
+    let is_anothers =
+        terms.indexes(write.place).any(|it| matches!(terms[it], Term::Input(_)) && cx.type_of(it) == Type::Address);
+    let is_first = || {
+        entry
+            .known_at(write.step)
+            .any(|it| terms.places(it).into_iter().any(|it| terms.indexes(it).eq(terms.indexes(write.place))))
+    };
+    if entry.gate != Gate::Open || !is_anothers || !cx.summands(write.value).contains(&Terms::NOW) || is_first() {
+        return None;
+    }
+    let mut restarted = Scenario::new(terms, |id| match terms[id] {
+        _ if id == Terms::NOW => Some(Value::of(NOW)),
+        Term::Load { place, stored: None } if terms.key(place) == terms.key(write.place) => Some(Value::of(NOW + 1)),
+        Term::Load { .. } | Term::Immutable(_) => Some(Value::of(1)),
+        _ => None,
+    });
+    let mut exits =
+        cx.actions().filter(|exit| exit.payments.iter().any(|it| it.is_out() && terms.made_of(it.to, Taint::CHOSEN)));
+    let exit = exits.find(|exit| {
+        restarted.refutes(
+            exit.known_at_exit().filter(|&it| terms.depends_on(it, Taint::CLOCK) && terms.reads(it, write.place)),
+        )
+    })?;
+    let message = format!(
+        "anyone can move `{}` for any account, and so keep it from `{}`",
+        cx.name_of(write.place),
+        exit.function.name
+    );
+    Some(
+        Hit::new(&FOREIGN_LOCK, cx, (entry, write.step), message)
+            .related(exit.function.header.name, "this waits for it"),
+    )
 }

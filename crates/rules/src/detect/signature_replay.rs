@@ -16,7 +16,8 @@ const REUSABLE: Rule = Rule {
     summary: "A signed message can be used more than once.",
     explanation: "Nothing that the function writes makes the same message fail next time: no signed nonce moves and \
         no mark is both tested and set. A mark does not count if the caller can pick another, or if it is keyed by \
-        the signature's bytes and `ecrecover` accepts a signature's mirror image.",
+        the signature's bytes and `ecrecover` accepts a signature's mirror image. A list of signatures in which one \
+        signer can appear twice is reported too.",
     story: "The holder of one voucher submits it until the contract is empty.",
     remedy: "Sign a nonce or a serial number, and mark it as used before paying.",
     fixture: fixture!("signature-replay"),
@@ -57,7 +58,7 @@ pub(super) struct Signed<'e, 'm> {
     signer: TermId,
 }
 
-/// The signature check of a function that builds the digest itself.
+/// The signature check that decides what a function does.
 pub(super) fn signed<'e, 'm>(cx: &'e ContractAnalysis<'m>, entry: &'e Entry<'m>) -> Option<Signed<'e, 'm>> {
     let terms = &cx.terms;
     entry.steps.iter().find_map(|step| {
@@ -68,7 +69,13 @@ pub(super) fn signed<'e, 'm>(cx: &'e ContractAnalysis<'m>, entry: &'e Entry<'m>)
             let inputs = terms.collect(hash, |term| matches!(term, Term::Input(_) | Term::Env(_)));
             !inputs.is_empty() && !inputs.into_iter().all(is_given_hash)
         });
-        (is_built_here && cx.decides(entry, signer)).then_some(Signed { cx, entry, step, digest, signature, signer })
+        // A digest that comes from the caller says nothing about what the function then pays.
+        let pays_named_amount = || {
+            let credits = entry.writes().filter_map(|write| cx.change(write).amount());
+            entry.payments.iter().map(|it| it.amount).chain(credits).any(|it| matches!(terms[it], Term::Input(_)))
+        };
+        ((is_built_here || (entry.gate == Gate::Proof && pays_named_amount())) && cx.decides(entry, signer))
+            .then_some(Signed { cx, entry, step, digest, signature, signer })
     })
 }
 
@@ -76,6 +83,15 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.actions().filter(|entry| entry.gate < Gate::Role) {
         let Some(signed) = signed(cx, entry) else { continue };
         let function = &entry.function.name;
+        if signed.counts_repeats() {
+            hits.push(Hit::new(
+                &REUSABLE,
+                cx,
+                (entry, signed.step),
+                format!("`{function}` counts the same signer each time that they appear in the list"),
+            ));
+            continue;
+        }
         let (rule, missing, message) = match (signed.mark(), signed.unsigned_parameter(), signed.missing_domain()) {
             (None, ..) => {
                 (&REUSABLE, Replay::NotConsumed, format!("`{function}` accepts the same signature again and again"))
@@ -181,6 +197,17 @@ impl<'e, 'm> Signed<'e, 'm> {
             let is_bitmap = matches!(terms[write.value], Term::Math(BinaryOp::BitOr | BinaryOp::BitXor, ..));
             is_lasting && (is_read_by(self.digest) || is_refused() || is_counted() || is_bitmap)
         })
+    }
+
+    /// Whether a loop checks one digest against many signatures, and keeps no track of who has signed.
+    fn counts_repeats(&self) -> bool {
+        let (terms, entry) = (&self.cx.terms, self.entry);
+        let is_signer = |id| terms.made_of(id, Taint::SIGNER);
+        self.step.in_loop.is_some()
+            && terms.depends_on(self.signature, Taint::CARRIED)
+            && !terms.depends_on(self.digest, Taint::CARRIED)
+            && !entry.compares(is_signer, |other| terms.depends_on(other, Taint::CARRIED))
+            && !entry.writes().any(|write| terms.indexed_by(write.place, Taint::SIGNER))
     }
 
     fn is_malleable(&self, mark: Write<'e, 'm>) -> bool {

@@ -1,7 +1,7 @@
 //! Prices that one trade can move.
 
 use salve_core::{Class, Lane, Severity};
-use salve_solidity::model::BinaryOp;
+use salve_solidity::model::{BinaryOp, ExprKind};
 
 use super::{Detector, Hit, Rule, rule::fixture};
 use crate::analysis::{ContractAnalysis, Entry, Gate, Message, Step, Taint, Term, TermId, Terms};
@@ -28,8 +28,8 @@ const SPOT_PRICE: Rule = Rule {
 pub(super) fn is_quote(call: &Message<'_>) -> bool {
     let name = call.name.to_lowercase();
     let asked = name.trim_start_matches("get");
-    let is_reserve =
-        asked.trim_end_matches('s').ends_with("reserve") || (asked.starts_with("reserve") && call.args.is_empty());
+    let is_reserve = (asked.trim_end_matches('s').ends_with("reserve") && (call.args.is_empty() || asked != name))
+        || (asked.starts_with("reserve") && call.args.is_empty());
     ["slot0", "globalstate", "_dy", "pooltokens"].contains(&asked)
         || name.starts_with("quoteexact")
         || name.starts_with("getamount")
@@ -41,7 +41,7 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     for entry in cx.entries.iter().filter(|entry| !entry.is_setup) {
         hits.extend(own_pool(cx, entry));
         for (step, call) in entry.calls() {
-            let is_spot = is_quote(call) || has_average_twin(cx, call) || is_pool_balance(cx, entry, call);
+            let is_spot = is_quote(call) || gives_live_price(cx, call) || is_pool_balance(cx, entry, call);
             if !is_spot
                 || !is_price(cx, entry, call)
                 || trades_there(cx, entry, step, call)
@@ -98,7 +98,7 @@ fn is_pool_balance<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, call: &Mess
 /// Whether the answer is computed with or paid out, other than by being weighted with time.
 fn is_price<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, call: &Message<'m>) -> bool {
     let terms = &cx.terms;
-    let is_direct = has_average_twin(cx, call)
+    let is_direct = gives_live_price(cx, call)
         || call.name.to_lowercase().contains("spot")
         || call.name.starts_with("getAmount")
         || call.name.starts_with("quote");
@@ -160,8 +160,18 @@ fn has_average_twin(cx: &ContractAnalysis<'_>, call: &Message<'_>) -> bool {
         && offered.any(|&it| is_average(&cx.model[it].name))
 }
 
-/// A loan or a payment at the ratio of two reserves that the contract's own open swap moves in opposite ways.
+/// A loan or a payment at the price of the contract's own pool.
 fn own_pool<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
+    let step = entry.steps.iter().filter(|_| entry.gate < Gate::Role && !entry.payments.is_empty()).find(|step| {
+        step.outputs().into_iter().chain(step.condition()).any(|value| is_reserve_ratio(cx, entry, value))
+    })?;
+    let message =
+        format!("`{}` goes by the ratio of the contract's own reserves, which one swap can move", entry.function.name);
+    Some(Hit::new(&SPOT_PRICE, cx, (entry, step), message))
+}
+
+/// Whether a value divides two numbers that the contract's open swap moves in opposite ways, and `entry` does not.
+fn is_reserve_ratio<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, value: TermId) -> bool {
     let terms = &cx.terms;
     let reserve = |value| terms.place_of(value).filter(|&it| terms.is_single(it) && !cx.writes(entry, it));
     let are_swapped = |a, b| {
@@ -175,13 +185,31 @@ fn own_pool<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
                 && swap.writes().any(|second| second.place == b && is_opposite(second))
         })
     };
-    let step = entry.steps.iter().filter(|_| entry.gate < Gate::Role && !entry.payments.is_empty()).find(|step| {
-        let mut ratios = step.outputs().into_iter().chain(step.condition()).flat_map(|value| cx.ratios(value));
-        ratios.any(|(above, below)| {
-            reserve(below).is_some_and(|b| above.into_iter().filter_map(reserve).any(|a| are_swapped(a, b)))
+    cx.ratios(value).into_iter().any(|(above, below)| {
+        reserve(below).is_some_and(|b| above.into_iter().filter_map(reserve).any(|a| are_swapped(a, b)))
+    })
+}
+
+fn gives_live_price(cx: &ContractAnalysis<'_>, call: &Message<'_>) -> bool {
+    has_average_twin(cx, call) || divides_reserves(cx, call)
+}
+
+/// Whether the callee's source is at hand, and shows a view that divides one of its holdings by another.
+fn divides_reserves(cx: &ContractAnalysis<'_>, call: &Message<'_>) -> bool {
+    let Some((view, pool)) = call.declaration.filter(|_| call.is_static).and_then(|it| Some((it, it.contract?))) else {
+        return false;
+    };
+    let mut divides = false;
+    view.walk_exprs(&mut |expr| divides |= matches!(expr.kind, ExprKind::Binary { op: BinaryOp::Div, .. }));
+    divides && {
+        let pool = ContractAnalysis::new(cx.model, pool);
+        let mut results =
+            pool.entries.iter().filter(|it| it.function.id == view.id).filter_map(|it| Some((it, it.result?)));
+        results.any(|(entry, result)| {
+            let is_held = |value| pool.terms.made_of(value, Taint::HOLDINGS);
+            let by_balances =
+                pool.ratios(result).into_iter().any(|(above, below)| is_held(below) && above.into_iter().any(is_held));
+            by_balances || is_reserve_ratio(&pool, entry, result)
         })
-    })?;
-    let message =
-        format!("`{}` goes by the ratio of the contract's own reserves, which one swap can move", entry.function.name);
-    Some(Hit::new(&SPOT_PRICE, cx, (entry, step), message))
+    }
 }

@@ -100,8 +100,9 @@ fn exact<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, step: &Step<'m>, cond
             .then(|| hit.severity(Severity::Low).related_step(cx, (entry, stamp.step), "the time is stored here"));
     }
     let is_last_update = terms
-        .place_of(moment)
-        .is_some_and(|place| cx.writes_to(place).any(|(_, write)| cx.value_written(write, place) == Some(Terms::NOW)));
+        .sources(moment)
+        .into_iter()
+        .any(|place| cx.writes_to(place).any(|(_, write)| cx.value_written(write, place) == Some(Terms::NOW)));
     let unlocks = entry.steps.iter().any(|it| it.changes_state() && entry.known_at(it).any(|known| known == same));
     let is_deadline = is_required && terms.are_opposite(condition, same);
     let message = format!("`{}` depends on a block having exactly this timestamp", entry.function.name);

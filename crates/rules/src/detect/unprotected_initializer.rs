@@ -56,7 +56,9 @@ pub(super) fn sets_up<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> bool 
         return false;
     }
     let is_only_source = |write: &Write<'_, 'm>| !cx.setups().any(|setup| cx.writes(setup, write.place));
-    let appoints_first = configured.iter().any(|write| cx.is_role(write.place) && is_only_source(write));
+    let appoints_first = configured.iter().any(|write| {
+        cx.is_role(write.place) && !cx.terms.indexed_by(write.place, Taint::CALLER) && is_only_source(write)
+    });
     // Both are bugs; the name only picks between the two classes, and so between their fixes.
     let name = entry.function.name.trim_start_matches('_').to_lowercase();
     let is_named_so = ["init", "reinit", "setup", "configure", "bootstrap"].iter().any(|word| name.starts_with(word));

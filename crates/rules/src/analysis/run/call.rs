@@ -1,6 +1,8 @@
 //! Calls that stay inside the contract: internal functions and builtins.
 
-use salve_solidity::model::{BinaryOp, Builtin, Call, Callee, Expr, Function, Mutability, Span, StmtKind, Type, U256};
+use salve_solidity::model::{
+    BinaryOp, Builtin, Call, Callee, Expr, ExprKind, Function, Mutability, Node, Span, StmtKind, Type, U256,
+};
 
 use super::{MAX_DEPTH, Runner};
 use crate::analysis::{Effect, Operands, Taint, Term, TermId, Terms};
@@ -81,21 +83,30 @@ impl<'m> Runner<'_, 'm> {
         result.unwrap_or(Terms::ZERO)
     }
 
-    /// A pure function on numbers that works in assembly, such as a 512-bit `mulDiv`. Its insides tell rules
+    /// A pure function on numbers that works in assembly or on bits, such as a 512-bit `mulDiv`. Its insides tell rules
     /// nothing, and it handles its own overflow.
     fn is_numeric_routine(&mut self, function: &'m Function) -> bool {
         let model = self.model;
         let mut types = function.parameters.iter().chain(&function.returns).map(|&id| &model[id].ty);
-        let takes_numbers = types.all(|ty| matches!(ty, Type::Uint(_) | Type::Int(_) | Type::Bool | Type::Enum(_)));
+        let takes_numbers = types
+            .all(|ty| matches!(ty, Type::Uint(_) | Type::Int(_) | Type::Bool | Type::Enum(_) | Type::FixedBytes(..32)));
         if function.mutability != Mutability::Pure || function.returns.is_empty() || !takes_numbers {
             return false;
         }
         *self.numeric.entry(function.id).or_insert_with(|| {
-            let mut has_assembly = false;
+            let mut works_on_bits = false;
             for reached in model.reach(self.contract, function.id) {
-                model[reached].walk_stmts(&mut |stmt| has_assembly |= matches!(stmt.kind, StmtKind::Assembly(_)));
+                model[reached].walk(&mut |node| {
+                    works_on_bits |= match node {
+                        Node::Stmt(stmt) => matches!(stmt.kind, StmtKind::Assembly(_)),
+                        Node::Expr(expr) => {
+                            matches!(expr.kind, ExprKind::Binary { op: BinaryOp::Shr, .. })
+                                && function.returns.len() == 1
+                        }
+                    }
+                });
             }
-            has_assembly && !function.parameters.is_empty()
+            works_on_bits && !function.parameters.is_empty()
         })
     }
 

@@ -52,7 +52,7 @@ pub(super) fn find<'e, 'm>(
         let (severity, harm) = match step.effect {
             Effect::Write { place, value } => open.write(Write { step, place, value }),
             Effect::SelfDestruct => open.destruction(step),
-            _ => open.payout(step).or_else(|| open.any_call(step)),
+            _ => open.payout(step).or_else(|| open.drain(step)).or_else(|| open.any_call(step)),
         }
         .or_else(|| open.unclaimed_duty(step, dormant.guard?))?;
         (cx.gate_at(entry, step) == Gate::Open).then_some(Exposure { step, severity, harm })
@@ -100,10 +100,42 @@ impl<'m> OpenFunction<'_, 'm> {
         let is_chosen = if terms.is_single(write.place) {
             terms.made_of(write.value, Taint::CHOSEN)
         } else {
-            terms.indexed_by(write.place, Taint::INPUT) && !terms.indexed_by(write.place, Taint::CALLER)
+            if terms.indexed_by(write.place, Taint::CALLER) {
+                write.value == Terms::ONE
+                    && !terms.indexed_by(write.place, Taint::INPUT)
+                    && self.opens_a_door(write.place)
+            } else {
+                terms.indexed_by(write.place, Taint::INPUT)
+            }
         };
         (is_chosen && cx.is_role(write.place) && !cx.takes_payment(self.entry))
             .then(|| (Severity::High, format!("change `{}`, which decides who is in charge", cx.name_of(write.place))))
+    }
+
+    /// Whether some guard fails without this flag, as opposed to with it.
+    fn opens_a_door(&self, flag: TermId) -> bool {
+        let cx = self.cx;
+        cx.guard_conditions().iter().any(|guard| cx.after(&[(flag, Terms::ZERO)], false).truth(guard.1) == Some(false))
+    }
+
+    /// Depositors' ether that goes, all of it, to an account that the caller did not even have to pick.
+    fn drain(&self, step: &Step<'m>) -> Found {
+        let (cx, terms, entry) = (self.cx, &self.cx.terms, self.entry);
+        entry
+            .payments
+            .iter()
+            .find(|it| it.step == step.index && matches!(terms[it.amount], Term::Apply("selfbalance", _)))?;
+        let holds_deposits = cx.actions().flat_map(|it| it.writes()).any(|it| {
+            cx.change(it) == Change::Credit(Terms::VALUE)
+                && cx.writes_to(it.place).any(|(other, it)| {
+                    other.gate < Gate::Role && cx.change(it).lowers() && terms.indexed_by(it.place, Taint::SENDER)
+                })
+        });
+        let is_unconditional =
+            entry.requires().all(|(_, it)| terms.places(it).into_iter().all(|place| cx.is_lock(place)))
+                && !self.waits(step, None);
+        (self.has_roles && holds_deposits && is_unconditional && !self.is_exchange)
+            .then(|| (Severity::High, "move all deposits out".to_owned()))
     }
 
     /// A value that the caller names and that other functions then go by.
@@ -271,7 +303,13 @@ impl<'m> OpenFunction<'_, 'm> {
             }
             ("", &[data]) if call.low_level.is_some() && chosen(call.target) && chosen(data) => {
                 let holds_funds = self.has_roles || cx.actions().any(|it| it.payments.iter().any(|it| !it.is_out()));
-                let severity = if holds_funds { Severity::High } else { Severity::Low };
+                let severity = match cx.model.state_variables(cx.contract.id).next() {
+                    _ if holds_funds => Severity::High,
+                    Some(_) if !self.entry.conditions().any(|(_, it)| terms.depends_on(it, Taint::SENDER)) => {
+                        Severity::Medium
+                    }
+                    _ => Severity::Low,
+                };
                 Some((severity, "make any call in the contract's name".to_owned()))
             }
             _ => None,

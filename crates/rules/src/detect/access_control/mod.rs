@@ -1,5 +1,6 @@
 //! Power that anyone can use.
 
+mod callbacks;
 mod exposure;
 mod ineffective;
 mod records;
@@ -13,7 +14,7 @@ use super::{Detector, Hit, Rule, hit::name_of, intent, rule::fixture, unprotecte
 use crate::analysis::{ContractAnalysis, Entry, Gate, Terms};
 
 pub(super) const DETECTOR: Detector =
-    Detector { rules: &[&MISSING_GUARD, &INEFFECTIVE_GUARD, &FOREIGN_RECORD, &ARRAY_ESCAPE], check };
+    Detector { rules: &[&MISSING_GUARD, &INEFFECTIVE_GUARD, &FOREIGN_RECORD, &OPEN_CALLBACK, &ARRAY_ESCAPE], check };
 
 const MISSING_GUARD: Rule = Rule {
     id: "missing-guard",
@@ -57,6 +58,20 @@ const FOREIGN_RECORD: Rule = Rule {
     fixture: fixture!("access-control"),
 };
 
+const OPEN_CALLBACK: Rule = Rule {
+    id: "open-callback",
+    class: Class::AccessControl,
+    lane: Lane::Static,
+    severity: Severity::High,
+    summary: "A lender's, a pool's or an oracle's callback does not check who is behind it.",
+    explanation: "A function with the name of a standard callback changes state for any caller. A flash loan's callback \
+        must also check who asked for the loan, since anyone can name this contract as the receiver.",
+    story: "A stranger calls the callback with made-up amounts or a made-up random number, or takes loans in this \
+        contract's name until the fees have emptied it.",
+    remedy: "Require that the caller is the pool, and that the initiator is this contract.",
+    fixture: fixture!("access-control"),
+};
+
 const ARRAY_ESCAPE: Rule = Rule {
     id: "array-escape",
     class: Class::AccessControl,
@@ -72,10 +87,14 @@ const ARRAY_ESCAPE: Rule = Rule {
 
 fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
     let dormant = LazyCell::new(|| Dormant::of(cx));
-    for entry in cx
-        .actions()
-        .filter(|entry| entry.gate < Gate::Proof && !cx.has_optional_guard(entry) && !asks_another_contract(cx, entry))
-    {
+    for entry in cx.actions() {
+        if let Some(hit) = callbacks::check(cx, entry) {
+            hits.push(hit);
+            continue;
+        }
+        if entry.gate >= Gate::Proof || cx.has_optional_guard(entry) || asks_another_contract(cx, entry) {
+            continue;
+        }
         if let Some(hit) = records::array_escape(cx, entry) {
             hits.push(hit);
             continue;

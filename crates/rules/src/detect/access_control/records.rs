@@ -5,7 +5,7 @@ use salve_solidity::model::{ExprKind, Type};
 
 use super::{ARRAY_ESCAPE, FOREIGN_RECORD};
 use crate::{
-    analysis::{Change, ContractAnalysis, Entry, Gate, Guard, Payment, Ranges, Taint, Term, TermId, Write},
+    analysis::{Change, ContractAnalysis, Entry, Gate, Guard, Payment, Ranges, Taint, Term, TermId, Terms, Write},
     detect::{Facts, Hit, hit::name_of, intent},
 };
 
@@ -16,12 +16,13 @@ pub(super) fn foreign<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Optio
     let named = entry.writes().filter(|it| cx.terms.indexed_by(it.place, Taint::INPUT));
     let (write, facts) =
         named.filter(|it| !cx.terms.indexed_by(it.place, Taint::CALLER | Taint::SIGNER)).find_map(|write| {
-            let facts = if spends_balance(cx, entry, write) {
-                intent::missing_guard(cx, entry)
+            let is_open = cx.gate_at(entry, write.step) == Gate::Open;
+            let facts = if is_open && spends_balance(cx, entry, write) {
+                Some(intent::missing_guard(cx, entry))
             } else {
-                changes_record(cx, entry, write)?
+                changes_record(cx, entry, write).filter(|_| is_open)
             };
-            (cx.gate_at(entry, write.step) == Gate::Open).then_some((write, facts))
+            Some((write, facts.or_else(|| skips_owner_check(cx, entry, write))?))
         })?;
     let (function, name) = (&entry.function.name, cx.name_of(write.place));
     let message =
@@ -102,6 +103,39 @@ fn changes_record<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write
         (true, true) => Some(intent::missing_guard(cx, entry)),
         (true, false) => is_redirected.then(|| Facts::MissingGuard { intended: Vec::new(), certain: false }),
     }
+}
+
+/// If a sibling makes the same write only for the id's owner, and here the caller gains with no check of that id.
+fn skips_owner_check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>) -> Option<Facts> {
+    let terms = &cx.terms;
+    let id = terms
+        .indexes(write.place)
+        .last()
+        .filter(|&id| cx.type_of(id) != Type::Address && !terms.made_of(id, Taint::HASH))?;
+    let is_about =
+        |condition, id| terms.depends_on(condition, Taint::CALLER | Taint::SIGNER) && terms.mentions(condition, id);
+    let is_paid = entry
+        .payments
+        .iter()
+        .any(|it| terms.made_of(it.to, Taint::CHOSEN) && terms.sources(it.amount).contains(&write.place));
+    let gains = is_paid || (matches!(terms[write.value], Term::Input(_)) && cx.change(write) == Change::Set);
+    let is_excused =
+        entry.conditions().any(|(_, it)| is_about(it, id) || terms.depends_on(it, Taint::CLOCK | Taint::VIEW))
+            || cx.after(&[(write.place, Terms::ONE)], false).refutes(entry.known_at(write.step));
+    if !gains || is_excused {
+        return None;
+    }
+    let guard = cx
+        .writes_to(write.place)
+        .filter(|(sibling, _)| !sibling.is(entry) && sibling.gate == Gate::Holder)
+        .find_map(|(sibling, theirs)| {
+            let id = terms.indexes(theirs.place).last()?;
+            let (check, _) = sibling
+                .requires()
+                .find(|&(_, it)| is_about(it, id) && matches!(terms[it], Term::Eq(Terms::SENDER, _)))?;
+            Some(Guard { entry: sibling.function.id, protection: cx.protection(sibling, check), check: check.site })
+        })?;
+    Some(Facts::MissingGuard { intended: vec![guard], certain: true })
 }
 
 fn creates<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, record: TermId) -> bool {

@@ -141,7 +141,8 @@ fn own_curve<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
 
 fn movable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Payment) -> Option<Hit> {
     let terms = &cx.terms;
-    let is_charge = payment.from == Terms::SENDER;
+    // Interest is owed for time that has passed, whatever the rate is now.
+    let is_charge = payment.from == Terms::SENDER && !terms.made_of(payment.amount, Taint::CLOCK);
     let is_reward = payment.is_out()
         && payment.to == Terms::SENDER
         && terms.place_of(payment.amount).is_some_and(|it| terms.is_single(it));

@@ -46,7 +46,11 @@ fn repeatable<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, payment: &Paymen
         || has_other_effect
         || cx.takes_payment(entry)
         || terms.made_of(payment.amount, Taint::HOLDINGS | Taint::RESULT);
-    if !payment.is_out() || is_excused || entry.gate == Gate::Role || signature_replay::signed(cx, entry).is_some() {
+    if !payment.is_out()
+        || is_excused
+        || (entry.gate == Gate::Role && !terms.indexed_by(claim, Taint::CALLER))
+        || signature_replay::signed(cx, entry).is_some()
+    {
         return None;
     }
     let message =

@@ -37,7 +37,8 @@ const MISSING_UPDATE: Rule = Rule {
     severity: Severity::Medium,
     summary: "A function changes a balance without the book-keeping that its siblings do.",
     explanation: "Other functions move a total by the same amount as an account's balance, in both directions, or \
-        all settle the account's accrued share before they change its balance. This one does not. Moves between two \
+        all settle the account's accrued share before they change its balance. This one does not, or it overwrites a \
+        balance that they add to. Moves between two \
         accounts leave a total as it is.",
     story: "The total drifts from the sum of the balances, or a fresh deposit earns rewards for time before it was \
         made.",

@@ -14,7 +14,9 @@ pub(super) fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
         let mut balances =
             entry.writes().filter(|it| !cx.terms.is_single(it.place) && cx.variables(it.place).next().is_some());
         let update = balances.find_map(|write| {
-            missing_total(cx, entry, write, &totals).or_else(|| missing_settlement(cx, entry, write))
+            missing_total(cx, entry, write, &totals)
+                .or_else(|| missing_settlement(cx, entry, write))
+                .or_else(|| overwrite(cx, entry, write))
         });
         hits.extend(update.or_else(|| missing_check(cx, entry)));
     }
@@ -154,6 +156,33 @@ fn missing_settlement<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: W
         .then(|| inconsistent(Hit::new(&MISSING_UPDATE, cx, (entry, write.step), message), cx, sibling, mark.step))
 }
 
+/// A payment that replaces a balance to which siblings add.
+fn overwrite<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>) -> Option<Hit> {
+    let is_payment = |entry: &Entry<'m>, amount| {
+        amount == Terms::VALUE || entry.payments.iter().any(|it| !it.is_out() && it.amount == amount)
+    };
+    let account =
+        cx.terms.indexes(write.place).next().filter(|&it| it == Terms::SENDER || cx.type_of(it) == Type::Address)?;
+    if !is_payment(entry, write.value)
+        || entry.reads.iter().any(|read| cx.terms.indexes(read.1).any(|it| it == account))
+    {
+        return None;
+    }
+    let (sibling, credit) = cx
+        .writes_to(write.place)
+        .find(|&(sibling, it)| matches!(cx.change(it), Change::Credit(amount) if is_payment(sibling, amount)))?;
+    let message = format!(
+        "`{}` replaces what `{}` already holds instead of adding to it",
+        entry.function.name,
+        cx.name_of(write.place)
+    );
+    Some(Hit::new(&MISSING_UPDATE, cx, (entry, write.step), message).related_step(
+        cx,
+        (sibling, credit.step),
+        "this adds to it",
+    ))
+}
+
 /// Each key that a function raises or lowers.
 fn shape<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Vec<(TermId, bool)> {
     let moves = entry.writes().filter(|write| !cx.is_lock(write.place));
@@ -174,6 +203,10 @@ fn missing_check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit
         .actions()
         .filter(|it| !it.is(entry) && it.gate < Gate::Proof && flows(it) == flows(entry) && shape(cx, it) == own);
     twins.find_map(|twin| {
+        // A wrapper that adds to this function is no twin of it.
+        if twin.frames.iter().any(|frame| frame.function == entry.function.id) {
+            return None;
+        }
         let (check, place) = twin.requires().filter(|(check, _)| twin.branches_to(check).next().is_none()).find_map(
             |(check, condition)| {
                 let places = terms.places(condition);
@@ -207,9 +240,14 @@ fn missing_check<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit
                     && entry.steps.iter().any(|it| {
                         it.condition().into_iter().chain(it.outputs()).any(|it| terms.depends_on(it, Taint::CLOCK))
                     });
+                let is_wait = |&place: &TermId| {
+                    terms.depends_on(condition, Taint::CLOCK)
+                        && !cx.reads(entry, place)
+                        && entry.payments.iter().any(|it| it.is_out() && matches!(terms[it.amount], Term::Input(_)))
+                };
                 let place = places
                     .iter()
-                    .find(|place| is_rule(place) || is_cap(place))
+                    .find(|place| is_rule(place) || is_cap(place) || is_wait(place))
                     .filter(|_| !is_own_matter && !has_own_clock)?;
                 Some((check, *place))
             },

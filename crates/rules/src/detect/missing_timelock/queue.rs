@@ -156,7 +156,7 @@ fn queue<'a, 'm>(cx: &ContractAnalysis<'m>, entry: &'a Entry<'m>) -> Option<Queu
             let is_later = matches!(terms[time], Term::Math(BinaryOp::Add, a, b) if [a, b].contains(&Terms::NOW))
                 || (matches!(terms[time], Term::Input(_)) && is_due);
             let is_queue = (is_later && !is_deadline && (is_due || is_asked || entry.gate == Gate::Role))
-                || (time == Terms::NOW && is_asked);
+                || (time == Terms::NOW && (is_asked || (is_due && declared_delay(cx).is_some())));
             is_queue.then_some(Queue { entry, stamp, time, variable })
         })
     })
@@ -170,7 +170,13 @@ fn applies<'e, 'm>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &'e 
             || terms.may_overlap(queue.stamp.place, place)
     };
     let is_pending = |value| terms.sources(value).into_iter().any(queued);
-    let is_consumed = entry.writes().any(|write| queued(write.place) && terms.constant(write.value).is_some());
+    let is_copied = |write: Write<'_, 'm>| {
+        terms.is_single(write.place)
+            && !queued(write.place)
+            && terms.place_of(write.value).is_some_and(|it| queued(it) && terms.is_single(it))
+    };
+    let is_consumed =
+        entry.writes().any(|it| (queued(it.place) && terms.constant(it.value).is_some()) || is_copied(it));
     let is_looked_up =
         entry.requires().any(|(_, it)| terms.depends_on(it, Taint::INPUT) && terms.places(it).into_iter().any(queued));
     let is_vesting = entry.outputs().any(|value| terms.depends_on(value, Taint::CLOCK) && is_pending(value));

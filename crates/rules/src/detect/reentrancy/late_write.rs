@@ -46,8 +46,12 @@ impl<'a, 'm> Window<'a, 'm> {
                     .iter()
                     .any(|it| it.step == self.call.index && cx.terms.sources(it.amount).contains(&write.place))
             };
-            let is_settled =
-                self.stored.iter().any(|early| early.0 == write.place) && !(cx.change(write).lowers() && is_paid());
+            // The same line ran before the call too: a second round of book-keeping, not the end of the first.
+            let accrues_again = entry.writes().any(|early| {
+                early.step.index < self.call.index && early.step.site == write.step.site && early.place == write.place
+            });
+            let is_settled = (accrues_again || self.stored.iter().any(|early| early.0 == write.place))
+                && !(cx.change(write).lowers() && is_paid());
             return !is_settled && !entry.known_at(write.step).any(failed);
         }
         // A later iteration's write is late for a limit that was checked once, before the loop.
@@ -124,7 +128,10 @@ impl<'a, 'm> Window<'a, 'm> {
     fn reentry(&self, late: &[Write<'a, 'm>], callee: Callee) -> Option<Hit> {
         let (cx, entry) = (self.cx, self.entry);
         let stale: Vec<_> = late.iter().copied().filter(|&write| self.is_stale(write)).collect();
-        let is_role_holder = entry.gate == Gate::Role && self.call.as_call()?.target == Terms::SENDER;
+        let call = self.call.as_call()?;
+        let is_caller = call.target == Terms::SENDER
+            || entry.known_at(self.call).any(|it| cx.terms[it] == Term::Eq(Terms::SENDER, call.target));
+        let is_role_holder = entry.gate == Gate::Role && is_caller;
         let may_call = |other: &Entry<'m>| other.gate < Gate::Role || (is_role_holder && other.is(entry));
         let reentries: Vec<_> = cx
             .actions()
@@ -136,7 +143,15 @@ impl<'a, 'm> Window<'a, 'm> {
             return self.lost_update(late, &stale, callee);
         };
         let first = stale.iter().find(|write| self.acts_on(reentry, write.place))?;
+        // Whoever is owed ether gains by being paid twice, whoever appointed them.
+        let is_payees_claim =
+            call.name.is_empty() && call.value.is_some_and(|it| cx.terms.sources(it).contains(&first.place));
         let severity = match callee {
+            _ if is_payees_claim
+                && (callee == Callee::Trusted || entry.gate == Gate::Role && cx.terms.is_single(first.place)) =>
+            {
+                Severity::Medium
+            }
             Callee::Trusted => Severity::Low,
             // A role that every member holds for themselves, such as a payee's, is as good as none.
             _ if entry.gate == Gate::Role && cx.terms.is_single(first.place) => Severity::Low,

@@ -26,7 +26,8 @@ const LATE_WRITE: Rule = Rule {
     explanation: "The call and the write may be in modifiers, internal functions, libraries or bases. The rule \
         stays quiet if every function that acts on the stale state reverts during the call, as it does behind a \
         working lock. Views, `transfer`, `send` and calls in constructors cannot re-enter. A fixed token is graded \
-        medium, since only some tokens call their receivers, and a contract that an administrator chose is low.",
+        medium, since only some tokens call their receivers, as is an appointed payee. Any other contract \
+        that an administrator chose is low.",
     story: "The receiver calls back before the write. The same function, or another, still sees the old balance \
         and pays it again.",
     remedy: "Update the state before the call, or put one lock on every function that uses that state.",
