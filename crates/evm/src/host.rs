@@ -42,6 +42,7 @@ impl<'a> Machine<'a> {
             frames: Vec::with_capacity(4),
             accesses: Vec::with_capacity(16),
             path: Vec::with_capacity(if evm.instruments.is_empty() { 0 } else { 256 }),
+            comparisons: Vec::with_capacity(if tx.comparisons { 32 } else { 0 }),
             ..Trace::default()
         };
         Self {

@@ -24,6 +24,8 @@ use crate::{
 const STATIC_GAS: GasTable = gas_table_spec(SPEC);
 /// A long loop adds nothing after its first rounds, and must not fill the memory.
 const MAX_COMPARISONS: usize = 2048;
+/// A difference of numbers below this is nearly always the compiler measuring memory or calldata.
+const MEMORY_POINTERS: U256 = U256::from_limbs([1 << 12, 0, 0, 0]);
 
 /// Interpreters between frames, kept for their stacks and memories.
 #[derive(Default)]
@@ -60,7 +62,7 @@ impl<'a> Machine<'a> {
         let watched = instruments.map_or(&[][..], |instruments| &instruments.watched);
         let mut interpreter = self.prepare(message, code);
         let result = loop {
-            let stop = if !watched.is_empty() || covered && self.tx.comparisons {
+            let stop = if !watched.is_empty() {
                 self.run::<true>(&mut interpreter, covered, watched)
             } else {
                 self.run::<false>(&mut interpreter, covered, watched)
@@ -98,18 +100,22 @@ impl<'a> Machine<'a> {
 
     /// Runs until the frame ends or makes a call.
     #[inline(never)]
-    fn run<const CLOSELY: bool>(
+    fn run<const WATCHING: bool>(
         &mut self,
         interpreter: &mut Interpreter,
         covered: bool,
         watched: &[bool],
     ) -> InstructionResult {
         let instructions: &InstructionTable<EthInterpreter, Machine<'a>> = const { &Self::INSTRUCTIONS };
+        let compares = covered && self.tx.comparisons;
         macro_rules! step {
             ($op:expr) => {{
                 let op: u8 = $op;
                 if covered && (op == opcode::JUMPDEST || op == opcode::JUMPI) {
                     self.visit(interpreter, op);
+                }
+                if matches!(op, opcode::LT..=opcode::EQ | opcode::SUB | opcode::XOR) && compares {
+                    self.note_comparison(interpreter, op);
                 }
                 let hashed = if op == opcode::KECCAK256 { Some(operands::<2>(interpreter)) } else { None };
                 interpreter.bytecode.relative_jump(1);
@@ -127,8 +133,8 @@ impl<'a> Machine<'a> {
         }
         loop {
             let op = interpreter.bytecode.opcode();
-            if CLOSELY {
-                self.observe(interpreter, op, covered, watched);
+            if WATCHING {
+                self.watch(interpreter, op, watched);
             }
             dispatch!(op, step, [
                 0x01 0x03 0x10 0x11 0x12 0x14 0x15 0x16 0x17 0x19 0x20 0x50 0x51 0x52 0x56 0x57 0x5b 0x5f
@@ -144,19 +150,21 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(always)]
-    fn observe(&mut self, interpreter: &Interpreter, op: u8, covered: bool, watched: &[bool]) {
+    fn watch(&mut self, interpreter: &Interpreter, op: u8, watched: &[bool]) {
         let pc = interpreter.bytecode.pc();
         if watched.get(pc) == Some(&true) {
             let (frame, step) = self.tick();
             self.trace.hits.push(Hit { pc: pc as u32, opcode: op, operands: operands(interpreter), frame, step });
         }
-        if matches!(op, opcode::LT..=opcode::EQ | opcode::SUB | opcode::XOR)
-            && covered
-            && self.tx.comparisons
-            && self.trace.comparisons.len() < MAX_COMPARISONS
-        {
-            let [left, right] = operands(interpreter);
-            self.trace.comparisons.push(Comparison { pc: pc as u32, opcode: op, left, right });
+    }
+
+    #[inline(always)]
+    fn note_comparison(&mut self, interpreter: &Interpreter, op: u8) {
+        let [left, right] = operands(interpreter);
+        let is_noise = matches!(op, opcode::SUB | opcode::XOR) && left != right && (left | right) < MEMORY_POINTERS;
+        let comparisons = &mut self.trace.comparisons;
+        if !is_noise && comparisons.len() < MAX_COMPARISONS {
+            comparisons.push(Comparison { pc: interpreter.bytecode.pc() as u32, opcode: op, left, right });
         }
     }
 

@@ -25,6 +25,8 @@ use super::{
 use crate::world::{MoveKind, World};
 
 const MAX_PROBES: usize = 7;
+/// After this many attempts with no success, a function outside the focus is mostly not mended any more.
+const PATIENCE: usize = 40;
 /// UUPS's `upgradeTo` and `upgradeToAndCall`, which succeed only with another implementation.
 const UPGRADES: [[u8; 4]; 2] = [[0x36, 0x59, 0xcf, 0xe6], [0x4f, 0x1e, 0xf2, 0x86]];
 
@@ -228,11 +230,14 @@ impl<'w> Generator<'w> {
         let may_wait = self.dice.percent(10 + 4 * self.memory.history.len());
         evm.cover(self.world.implementation_in(evm));
         let mark = evm.mark();
+        let record = &self.knowledge.0[entry];
+        let is_hopeless = self.setting.interface.entries[entry].door == Door::Fallback
+            || record.succeeded == 0 && record.tried > PATIENCE && !self.focus[entry] && self.dice.percent(75);
+        let probes = if is_hopeless { 2 } else { MAX_PROBES };
         let mut failures = Vec::new();
         loop {
             let trace = call.run_recording(evm, true);
-            let is_fallback = self.setting.interface.entries[entry].door == Door::Fallback;
-            if trace.succeeded() || failures.len() + 1 == if is_fallback { 2 } else { MAX_PROBES } {
+            if trace.succeeded() || failures.len() + 1 == probes {
                 self.learn(entry, &call, trace.succeeded());
                 return Attempt { call, trace, mark, failures };
             }

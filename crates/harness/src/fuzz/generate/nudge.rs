@@ -37,16 +37,12 @@ pub(in crate::fuzz) struct Probe<'a> {
     pub(in crate::fuzz) may_wait: bool,
 }
 
-/// Leaves out the pointer arithmetic and the type checks that the compiler adds, and the dispatcher.
+/// Leaves out the dispatcher, and tests of equality that held, as the compiler's type checks do.
 pub(in crate::fuzz) fn is_telling(comparison: &Comparison, call: &Call) -> bool {
     let Comparison { opcode, left, right, .. } = *comparison;
     let selector = call.data.first_chunk().map(|selector| U256::from(u32::from_be_bytes(*selector)));
-    let noise = match opcode {
-        opcode::EQ => left == right,
-        opcode::SUB | opcode::XOR => left == right || left.bit_len().max(right.bit_len()) <= 12,
-        _ => false,
-    };
-    !noise && selector != Some(left) && selector != Some(right)
+    let is_settled = left == right && matches!(opcode, opcode::EQ | opcode::SUB | opcode::XOR);
+    !is_settled && selector != Some(left) && selector != Some(right)
 }
 
 impl Generator<'_> {
