@@ -13,7 +13,8 @@ const CODE_SLOTS: [U256; 2] = alloy_primitives::uint!([
 impl<'m> ContractAnalysis<'m> {
     fn is_code_slot(&self, place: TermId) -> bool {
         let terms = &self.terms;
-        matches!(terms[terms.root(place)], Term::Slot(slot) if terms.constant(slot).is_some_and(|it| CODE_SLOTS.contains(&it)))
+        let Term::Slot(slot) = terms[terms.root(place)] else { return false };
+        terms.constant(slot).is_some_and(|it| CODE_SLOTS.contains(&it))
     }
 
     /// Whether a place says which code a proxy runs.

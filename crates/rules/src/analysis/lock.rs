@@ -154,7 +154,11 @@ impl<'m> ContractAnalysis<'m> {
 
     /// Whether it shuts itself out, and nothing lets it in again but an administrator who steps down.
     fn runs_once(&self, entry: &Entry<'m>) -> bool {
-        if !self.shuts_out(entry, entry) {
+        // A successor who takes office is shut out as a caller, and the function stays in use.
+        let mut shut = self.after(&entry.stored, false);
+        let is_handover =
+            entry.known_at_exit().any(|it| self.terms.depends_on(it, Taint::CALLER) && shut.truth(it) == Some(false));
+        if is_handover || !self.shuts_out(entry, entry) {
             return false;
         }
         let reopens = |other: &Entry<'m>| {

@@ -191,7 +191,10 @@ fn judge<'m>(cx: &ContractAnalysis<'m>, trace: &Trace<'m>, draw: &Step<'m>, seed
     if terms.made_of(seed, Taint::RESULT | Taint::SIGNER) || is_oracles || inputs.into_iter().any(is_revealed) {
         return Vec::new();
     }
-    let is_fixed_block = |source| matches!(&terms[source], Term::Apply("blockhash", block) if block.iter().all(|&it| terms.made_of(it, Taint::STORAGE | Taint::IMMUTABLE) && !terms.made_of(it, Taint::CLOCK)));
+    let is_stored =
+        |&it: &TermId| terms.made_of(it, Taint::STORAGE | Taint::IMMUTABLE) && !terms.made_of(it, Taint::CLOCK);
+    let is_fixed_block =
+        |source| matches!(&terms[source], Term::Apply("blockhash", block) if block.iter().all(is_stored));
     let mut sources: Vec<_> = observed(trace)
         .filter(|(step, source)| {
             step.index < draw.index && terms.made_of(*source, BLOCK_DATA) && terms.mentions(seed, *source)

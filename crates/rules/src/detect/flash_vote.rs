@@ -3,7 +3,7 @@
 use salve_core::{Class, Lane, Severity};
 
 use super::{Detector, Hit, Rule, rule::fixture};
-use crate::analysis::{Change, ContractAnalysis, Entry, Gate, Step, Taint, Term, TermId, Terms};
+use crate::analysis::{Change, ContractAnalysis, Entry, Gate, Message, Step, Taint, Term, TermId, Terms};
 
 pub(super) const DETECTOR: Detector = Detector { rules: &[&LIVE_WEIGHT], check };
 
@@ -42,16 +42,22 @@ fn check(cx: &ContractAnalysis<'_>, hits: &mut Vec<Hit>) {
 /// The part of a value that is the voter's holding of this instant.
 fn live_part<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, value: TermId) -> Option<TermId> {
     let terms = &cx.terms;
-    let is_voter = |id| terms.made_of(id, Taint::CALLER | Taint::SIGNER);
+    let voter = Taint::CALLER | Taint::SIGNER;
+    let is_live = |call: &Message<'m>| match call.args[..] {
+        [account] => terms.made_of(account, voter) && ["balanceOf", "getVotes", "getCurrentVotes"].contains(&call.name),
+        [account, when] => terms.made_of(account, voter) && call.is_static && is_after_proposal(cx, when),
+        _ => false,
+    };
+    let asks_own_token = || {
+        let mut called = entry.frames.iter().map(|frame| &cx.model[frame.function]);
+        called.any(|function| function.name == "getVotes" && function.parameters.len() == 1)
+    };
     terms.ingredients(value).into_iter().find(|&part| match terms[part] {
-        Term::Returned { .. } => entry.calls().any(|(_, call)| {
-            let is_now = matches!(call.args[..], [voter] if is_voter(voter)) && ["balanceOf", "getVotes", "getCurrentVotes"].contains(&call.name);
-            let is_this_block = matches!(call.args[..], [voter, when] if is_voter(voter) && is_after_proposal(cx, when) && call.is_static);
-            call.result == part && (is_now || is_this_block)
-        }),
-        Term::Load { place, .. } => { let asks_own_token = entry.frames.iter().map(|it| &cx.model[it.function]).any(|it| it.name == "getVotes" && it.parameters.len() == 1);
-let is_voters = terms.indexes(place).any(|index| terms.depends_on(index, Taint::CALLER | Taint::SIGNER));
-is_voters && !cx.writes(entry, place) && (asks_own_token || can_leave_at_once(cx, entry, place)) }
+        Term::Returned { .. } => entry.calls().any(|(_, call)| call.result == part && is_live(call)),
+        Term::Load { place, .. } => {
+            let is_voters = terms.indexes(place).any(|index| terms.depends_on(index, voter));
+            is_voters && !cx.writes(entry, place) && (asks_own_token() || can_leave_at_once(cx, entry, place))
+        }
         Term::Apply("balance", ref account) => account[..] == [Terms::SENDER],
         _ => false,
     })

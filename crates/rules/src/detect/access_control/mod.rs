@@ -64,8 +64,8 @@ const OPEN_CALLBACK: Rule = Rule {
     lane: Lane::Static,
     severity: Severity::High,
     summary: "A lender's, a pool's or an oracle's callback does not check who is behind it.",
-    explanation: "A function with the name of a standard callback changes state for any caller. A flash loan's callback \
-        must also check who asked for the loan, since anyone can name this contract as the receiver.",
+    explanation: "A function with the name of a standard callback changes state for any caller. A flash loan's \
+        callback must also check who asked for the loan, since anyone can name this contract as the receiver.",
     story: "A stranger calls the callback with made-up amounts or a made-up random number, or takes loans in this \
         contract's name until the fees have emptied it.",
     remedy: "Require that the caller is the pool, and that the initiator is this contract.",

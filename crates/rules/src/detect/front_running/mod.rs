@@ -58,8 +58,8 @@ const APPROVAL_RACE: Rule = Rule {
     lane: Lane::Static,
     severity: Severity::Low,
     summary: "An allowance is replaced without regard to what is left of it.",
-    explanation: "ERC-20 itself defines `approve` this way, so it is graded low, and reported only where the token is your own \
-        code.",
+    explanation: "ERC-20 itself defines `approve` this way, so it is graded low, and reported only where the \
+        token is your own code.",
     story: "The owner lowers an allowance. The spender uses the old one first, and then the new one.",
     remedy: "Have users set the allowance to zero first, or change it by a difference.",
     fixture: fixture!("front-running"),

@@ -85,7 +85,8 @@ fn open_move<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>) -> Option<Hit> {
     let is_move =
         |value| matches!(terms[value], Term::Input(_)) && matches!(cx.type_of(value), Type::Uint(_) | Type::Enum(_));
     let write = entry.writes().find(|write| {
-        matches!(&terms[write.value], Term::Record(fields) if fields.iter().any(|it| it.1 == Terms::SENDER) && fields.iter().any(|it| is_move(it.1)))
+        let Term::Record(fields) = &terms[write.value] else { return false };
+        fields.iter().any(|it| it.1 == Terms::SENDER) && fields.iter().any(|it| is_move(it.1))
     })?;
     let decides_winner =
         entry.payments.iter().filter(|it| it.is_out() && terms.reads(it.to, write.place)).any(|payment| {

@@ -119,16 +119,21 @@ fn checkpoint<'a, 'm>(
     let account = terms.indexes(balance.place).next()?;
     entry.writes().find(|&mark| {
         let is_accounts = mark.place != balance.place && terms.indexes(mark.place).next() == Some(account);
-        let is_index = terms.made_of(mark.value, Taint::CLOCK) || terms.places(mark.value).into_iter().any(|it| terms.is_single(it));
-        let accrues = || {
-            let mut values = cx.entries.iter().flat_map(|it| it.outputs().chain(it.result));
-            values.any(|value| {
-                let products = terms.collect(value, |term| matches!(term, Term::Math(BinaryOp::Sub, ..)));
-                terms.reads(value, balance.place) && products.into_iter().any(|it| matches!(terms[it], Term::Math(_, _, old) if terms.place_of(old).is_some_and(|old| terms.key(old) == terms.key(mark.place))))
-            })
+        let is_index = || {
+            terms.made_of(mark.value, Taint::CLOCK)
+                || terms.places(mark.value).into_iter().any(|it| terms.is_single(it))
         };
-        is_accounts && is_index && cx.change(mark) == Change::Set && accrues()
+        is_accounts && cx.change(mark) == Change::Set && is_index() && accrues(cx, balance.place, mark.place)
     })
+}
+
+/// Whether something is computed from a balance and from the distance to a checkpoint.
+fn accrues(cx: &ContractAnalysis<'_>, balance: TermId, mark: TermId) -> bool {
+    let terms = &cx.terms;
+    let is_mark = |value| terms.place_of(value).is_some_and(|place| terms.key(place) == terms.key(mark));
+    let is_distance = |term: &Term| matches!(*term, Term::Math(BinaryOp::Sub, _, since) if is_mark(since));
+    let mut values = cx.entries.iter().flat_map(|entry| entry.outputs().chain(entry.result));
+    values.any(|value| terms.reads(value, balance) && !terms.collect(value, is_distance).is_empty())
 }
 
 fn missing_settlement<'m>(cx: &ContractAnalysis<'m>, entry: &Entry<'m>, write: Write<'_, 'm>) -> Option<Hit> {

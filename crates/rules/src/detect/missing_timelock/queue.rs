@@ -218,7 +218,10 @@ fn waits<'m>(cx: &ContractAnalysis<'m>, queue: &Queue<'_, 'm>, entry: &Entry<'m>
     // A caller who names the change must also be refused one that was never queued, whose time is zero.
     let empty: Vec<_> = queue.entry.writes().map(|write| (write.place, Terms::ZERO)).collect();
     let is_named = step.outputs().into_iter().any(|it| terms.made_of(it, Taint::INPUT));
-    let is_pinned = timed.iter().any(|&it| matches!(terms[it], Term::Eq(a, b) if terms.made_of(a, Taint::STORAGE) != terms.made_of(b, Taint::STORAGE) && terms.made_of(it, Taint::INPUT)));
+    let is_pinned = timed.iter().any(|&it| {
+        let Term::Eq(a, b) = terms[it] else { return false };
+        terms.made_of(it, Taint::INPUT) && terms.made_of(a, Taint::STORAGE) != terms.made_of(b, Taint::STORAGE)
+    });
     if is_named && !is_pinned && !cx.after(&empty, true).refutes(timed.iter().copied()) {
         return false;
     }
