@@ -11,6 +11,7 @@ use super::{
     Asset, Book,
     effect::payments,
     honest::{self, LONG_WAIT},
+    set_answer,
     template::{Argument, CLAIMS, MOVES, Template},
 };
 use crate::{
@@ -84,7 +85,8 @@ fn selector_of(signature: &str) -> Selector {
 
 fn blank(contract: Address, asset: Asset, decimals: u8) -> Book {
     let amount = U256::from(10).pow(U256::from(decimals));
-    Book { contract, asset, decimals, claim: None, total: None, entries: Vec::new(), exits: Vec::new(), amount }
+    let (claim, total, entries, exits, is_credited) = Default::default();
+    Book { contract, asset, decimals, claim, total, entries, exits, is_credited, amount }
 }
 
 fn named_accounts(evm: &mut Evm, study: &Study) -> Vec<(Selector, Address)> {
@@ -120,7 +122,7 @@ fn is_most_of(part: U256, whole: U256) -> bool {
 
 /// `is_named` is false for a token that only logs name. It gets claims only if the contract takes it unasked, since a
 /// stranger's token in a vault that takes any token could report any loss that its maker likes.
-fn study_asset(evm: &Evm, study: &Study, mut book: Book, is_named: bool) -> Book {
+fn study_asset(evm: &Evm, study: &Study, book: Book, is_named: bool) -> Book {
     let token = Some(book.token()).filter(|token| !token.is_zero());
     let configured = study.settings.claims.iter().find(|claim| claim.token == token);
     let configured = configured.map(|claim| Template::new(selector_of(&claim.view), &[Argument::Account]));
@@ -155,8 +157,30 @@ fn study_asset(evm: &Evm, study: &Study, mut book: Book, is_named: bool) -> Book
             return book;
         }
     }
-    book.claim = configured;
-    book
+    let credited = views.iter().find_map(|view| credited_book(evm, &book, view, &moves));
+    let exits = credited.as_ref().map(|book| book.exits.clone()).unwrap_or_default();
+    match configured {
+        Some(view) => Book { claim: Some(view), exits, ..book },
+        None => credited.unwrap_or(book),
+    }
+}
+
+/// For claims that no single deposit makes, such as refunds and royalties: writes one into storage, and looks for a
+/// call that pays it. A small one is tried too, since the contract may take it off a total.
+fn credited_book(evm: &Evm, book: &Book, view: &Template, moves: &[Template]) -> Option<Book> {
+    [book.amount, U256::from(1000)].into_iter().find_map(|amount| {
+        let (mut evm, book) = (evm.clone(), Book { claim: Some(view.clone()), is_credited: true, ..book.clone() });
+        let call = view.call(&book, PROBE, U256::ZERO);
+        let is_personal = evm.word(&call)?.is_zero()
+            && set_answer(&mut evm, &call, amount)
+            && book.claim_on(&mut evm, STRANGER) != Some(amount);
+        let mut emptied = evm.clone();
+        let is_record = is_personal
+            && book.set_held(&mut emptied, book.contract, U256::ZERO)
+            && emptied.word(&call) == Some(amount);
+        let book = (is_record && book.give(&mut evm, book.contract, amount)).then(|| with_exits(&evm, book, moves));
+        book.filter(|book| !book.exits.is_empty())
+    })
 }
 
 /// A book for each view that some deposit raises by its amount, with those deposits.
@@ -184,6 +208,7 @@ fn rising_views(ready: &mut Evm, book: &Book, moves: &[Template], views: &[Templ
     rising.map(|(view, _, entries)| Book { claim: Some(view.clone()), entries, ..book.clone() }).collect()
 }
 
+/// Enters first, where the book has a way to.
 fn with_exits(evm: &Evm, mut book: Book, moves: &[Template]) -> Book {
     let mut evm = evm.clone();
     honest::enter(&mut evm, &book, PROBE, book.amount);

@@ -52,6 +52,8 @@ pub struct Book {
     pub(crate) entries: Vec<Template>,
     #[schema(value_type = Vec<Object>)]
     pub(crate) exits: Vec<Template>,
+    /// Its claims were not seen to arise from deposits, so one may rise with nothing paid in, as a reward does.
+    pub(crate) is_credited: bool,
     /// An amount that the contract accepts.
     #[schema(value_type = String)]
     pub(crate) amount: U256,
@@ -126,21 +128,13 @@ impl Book {
         self.set_held(evm, account, wanted)
     }
 
-    /// Sets what an account holds on a fork. A token's balance slot is the one that `balanceOf` reads.
+    /// Sets what an account holds on a fork.
     fn set_held(&self, evm: &mut Evm, account: Address, wanted: U256) -> bool {
         if self.asset == Asset::Ether {
             evm.set_balance(account, wanted);
             return true;
         }
-        let reads = evm.try_call(STRANGER, &Call::new(self.token(), &abi::balanceOfCall { account })).accesses;
-        reads.iter().rev().any(|read| {
-            evm.set_storage(read.address, read.slot, wanted);
-            let worked = self.held_by(evm, account) == wanted;
-            if !worked {
-                evm.set_storage(read.address, read.slot, read.value);
-            }
-            worked
-        })
+        set_answer(evm, &Call::new(self.token(), &abi::balanceOfCall { account }), wanted)
     }
 
     /// Readies an account to deposit `amount`.
@@ -151,4 +145,16 @@ impl Book {
         }
         given
     }
+}
+
+/// Makes a view answer `wanted` on a fork, by trying each slot that it reads.
+fn set_answer(evm: &mut Evm, view: &Call, wanted: U256) -> bool {
+    evm.try_call(STRANGER, view).accesses.iter().rev().any(|read| {
+        evm.set_storage(read.address, read.slot, wanted);
+        let worked = evm.word(view) == Some(wanted);
+        if !worked {
+            evm.set_storage(read.address, read.slot, read.value);
+        }
+        worked
+    })
 }

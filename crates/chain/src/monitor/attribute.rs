@@ -140,7 +140,7 @@ impl Inquiry {
             falls.filter(|(holder, fall)| upgrades || Effect::needs_no_consent(book, before, trace, *holder, *fall));
         let seized: f64 = seized.map(|(_, fall)| book.units(fall)).sum();
         let is_payee = |account: &Address| self.baseline.payees.contains(account);
-        let mut gap = effect.gap;
+        let mut gap = if book.is_credited { effect.gap.min(effect.paid_to(book, |_| true)) } else { effect.gap };
         if gap > DUST {
             let lent = effect.lent(book, after, self.before.implementation_on(&mut after.clone()), trace);
             gap = (gap - lent - effect.paid_to(book, is_payee)).max(0.0);

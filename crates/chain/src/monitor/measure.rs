@@ -206,7 +206,7 @@ impl Chain {
                 watch.suffer(harm(HarmKind::Unexplained, message));
             } else if unattributed > threshold {
                 let message = format!(
-                    "claims exceed assets by {unattributed} {name} more in block {block}, by a loan, a payment to a payee, or time"
+                    "claims exceed assets by {unattributed} {name} more in block {block}, by a loan, a credit, a payment to a payee, or time"
                 );
                 watch.alert(block, AlertKind::Notice, message);
             } else if damage.removed > threshold {

@@ -5,7 +5,7 @@ use alloy_primitives::{Address, Bytes, Selector, U256};
 use salve_evm::{Evm, Tx};
 
 use crate::{
-    Call, Chain, Proxy, Result, abi, bytecode,
+    Call, Chain, ChainError, Proxy, Result, abi, bytecode,
     fork::{Calls, STRANGER, has_effects, sample_calls, transaction},
     journal::Mined,
     ledger::{Book, Effect, honest},
@@ -34,7 +34,11 @@ impl Chain {
         match (sealed.await?, harm) {
             (Some(false), Some(harm)) => {
                 let proxy = proxy.clone();
-                self.simulate(harm.block.number - 1, move |evm| stops(evm, &proxy, key, &harm)).await
+                match self.simulate(harm.block.number - 1, move |evm| stops(evm, &proxy, key, &harm)).await {
+                    // That state is pruned, and the full freeze needs no such proof.
+                    Err(ChainError::Rejected { .. }) => Ok(false),
+                    outcome => outcome,
+                }
             }
             (sealed, _) => Ok(sealed == Some(true)),
         }

@@ -256,3 +256,23 @@ async fn a_loan_is_no_loss_and_repaying_it_does_not_cover_a_theft() {
     assert!(stage.send(OUTSIDER, skim(ether(5))).await);
     expect(&mut watcher, WatchEnd::Frozen, HarmKind::Shortfall).await;
 }
+
+#[tokio::test]
+async fn claims_that_others_pay_for_are_found_and_only_funds_leaving_are_harm() {
+    let mut stage = Stage::on(Node::start(&[]));
+    transparent(&mut stage, "Tips", Default::default()).await;
+    let zero = alloy_primitives::B256::ZERO;
+    let tip = call("tip(bytes32,bytes32,bytes32,address)", &[&zero, &zero, &zero, &SAVER]);
+    assert!(stage.node.pay(WHALE, stage.proxy, tip, ether(10)).await);
+    let mut watcher = stage.watch(false).await;
+    assert_eq!(watcher.saved().baseline.levels[0].claims, Some(10.0));
+    assert!(
+        stage
+            .send(OUTSIDER, call("promise_(bytes32,bytes32,bytes32,uint256)", &[&zero, &zero, &zero, &ether(5)]))
+            .await
+    );
+    watcher.catch_up(&stage.node).await;
+    assert_eq!(watcher.saved().harm, None);
+    assert!(stage.send(OUTSIDER, skim(ether(1))).await);
+    expect(&mut watcher, WatchEnd::Frozen, HarmKind::Shortfall).await;
+}
