@@ -15,7 +15,7 @@ use axum::{Router, extract::DefaultBodyLimit, middleware, serve::ListenerExt};
 pub use integrations::WebhookSecrets;
 pub use openapi::openapi;
 use salve_pipeline::{Engine, MAX_BODY_BYTES, integrations::Integrations};
-use tokio::{net::TcpListener, time::sleep};
+use tokio::{net::TcpListener, sync::Mutex, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::Metrics;
@@ -31,6 +31,7 @@ pub(crate) struct App {
     pub(crate) webhooks: Arc<WebhookSecrets>,
     pub(crate) access: Arc<Access>,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) submitting: Arc<Mutex<()>>,
     pub(crate) stopping: CancellationToken,
 }
 
@@ -48,6 +49,7 @@ pub async fn serve(
         webhooks: Arc::new(webhooks),
         access: Arc::new(access),
         metrics: Arc::new(Metrics::new()),
+        submitting: Arc::default(),
         stopping: stopping.clone(),
     };
     // Otherwise an event can wait 40 ms for the acknowledgement of the one before it.

@@ -60,7 +60,10 @@ pub(super) async fn heal(
         key.ok_or_else(|| ApiError::bad_request("an Idempotency-Key is 1 to 255 ASCII characters"))
     });
     let submitter = Submitter { name: &caller.name, idempotency_key: idempotency_key.transpose()? };
-    let pipeline_id = app.engine.submit(request.into_submission(app.engine.heal_options())?, &submitter)?;
+    let submission = request.into_submission(app.engine.heal_options())?;
+    // The store has one writer. Waiting for it here costs a burst nothing, and waiting in there a thread each.
+    let _turn = app.submitting.lock().await;
+    let pipeline_id = app.engine.submit(submission, &submitter)?;
     Ok(Json(Started { pipeline_id, status: "started" }))
 }
 
