@@ -6,7 +6,10 @@ use salve_evm::{Evm, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::Gauge;
-use crate::{fuzz::Call, world::World};
+use crate::{
+    fuzz::Call,
+    world::{IMPLEMENTATION_SLOT, World},
+};
 
 const MAX_EFFECTS: usize = 3;
 
@@ -121,6 +124,11 @@ impl Check {
         let after = trace.succeeded().then(|| Gauge::read_all(&gauges, evm));
         evm.rollback(mark);
 
+        // After an upgrade every view is another contract's, so they tell nothing.
+        if trace.changes.iter().any(|change| (change.address, change.slot) == (world.target, IMPLEMENTATION_SLOT)) {
+            let gauge = Gauge::Slot { address: world.target, slot: IMPLEMENTATION_SLOT };
+            return Some(Self::succeeds_with(vec![Reading { gauge, movement: Movement::Changes }]));
+        }
         let mut readings = Vec::new();
         for (gauge, after) in gauges.into_iter().zip(after?) {
             let movement = match Movement::between(gauge.read(evm), after) {

@@ -1,7 +1,7 @@
 //! How a contract is meant to be started: directly or behind a proxy, and by which function.
 
 use salve_solidity::model::{
-    ContractId, ExprKind, Function, FunctionKind, Location, Model, Mutability, Type, VariableId,
+    Callee, ContractId, ExprKind, Function, FunctionKind, Location, LowLevel, Model, Mutability, Type, VariableId,
 };
 
 use super::{
@@ -55,11 +55,14 @@ impl<'a> Shape<'a> {
         let has_own_state = !constructed.is_empty()
             || !is_declared && model.state_variables(contract).any(|variable| variable.initializer.is_some());
         let declares = |name| subject.artifact().abi.function(name).is_some();
-        let is_proxy_itself = model.entries(contract).iter().any(|entry| entry.kind == FunctionKind::Fallback);
+        let fallback = model.entries(contract).into_iter().find(|entry| entry.kind == FunctionKind::Fallback);
+        let is_proxy_itself = fallback.is_some_and(|fallback| delegates(model, contract, fallback));
         let upgrades = declares("upgradeToAndCall") || declares("upgradeTo");
         let proxy = if upgrades && (declares("proxiableUUID") || needs_initializer && !is_proxy_itself) {
             ProxyKind::Uups
-        } else if locks_itself || needs_initializer && !has_own_state && subject.build.compiler.minor >= 5 {
+        } else if locks_itself
+            || needs_initializer && !has_own_state && !is_proxy_itself && subject.build.compiler.minor >= 5
+        {
             ProxyKind::Transparent
         } else {
             ProxyKind::None
@@ -88,6 +91,21 @@ impl<'a> Shape<'a> {
         }
         Self { proxy, initializers, needs_initializer }
     }
+}
+
+fn delegates(model: &Model, contract: ContractId, function: &Function) -> bool {
+    let mut found = false;
+    for id in model.reach(contract, function.id) {
+        model[id].walk_exprs(&mut |expr| {
+            found |= expr.as_call().is_some_and(|call| {
+                matches!(
+                    call.callee,
+                    Callee::Opcode("delegatecall") | Callee::LowLevel { kind: LowLevel::DelegateCall, .. }
+                )
+            });
+        });
+    }
+    found
 }
 
 /// The state variables and the fields in storage that a function can assign to.

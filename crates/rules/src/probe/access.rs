@@ -3,8 +3,8 @@
 use alloy_primitives::{Address, Selector};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
-    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
-    world::{IMPLEMENTATION_SLOT, World, mocks::MARKER},
+    witness::{Check, Harm, Hazard, Hunt, Scene},
+    world::mocks::MARKER,
 };
 
 use super::{
@@ -81,18 +81,12 @@ impl Hazard for Access {
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, evm) = (scene.world, &mut *scene.evm);
-        let code = world.implementation_in(evm);
-        let replaced = trial(evm, &[call], |evm, _| world.implementation_in(evm) != code)?;
+        trial(evm, &[call], |_, _| ())?;
         if !self.entries.include(world, call) || !self.role.lacks(world, evm, scene.history, call) {
             return None;
         }
-        let check = if replaced { code_is_replaced(world) } else { Check::effects(world, evm, call)? };
+        let check = Check::effects(world, evm, call)?;
         let (who, function) = (account_name(world, call.from), function_name(world, call));
         Some(Harm { text: format!("{who}, who lacks the role, calls {function}: {}", check.describe(world)), check })
     }
-}
-
-fn code_is_replaced(world: &World) -> Check {
-    let gauge = Gauge::Slot { address: world.target, slot: IMPLEMENTATION_SLOT };
-    Check::succeeds_with(vec![Reading { gauge, movement: Movement::Changes }])
 }

@@ -4,7 +4,7 @@ use alloy_primitives::Selector;
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
     witness::{Check, Harm, Hazard, Hunt, Scene},
-    world::ActorKind,
+    world::{ActorKind, mocks::MARKER},
 };
 
 use super::{
@@ -68,8 +68,10 @@ impl Hazard for Origin {
         let plain = world.actors.iter().filter(|actor| !actor.contract && actor.kind != ActorKind::Attacker);
         let victim = hunt.pick(&plain.map(|actor| actor.address).collect::<Vec<_>>());
         let lure = world.actors_of(ActorKind::Attacker).find(|actor| actor.contract);
-        let honest = hunt.working(&self.entries.0, victim).zip(lure);
-        honest.map(|((call, _), lure)| vec![Call { from: lure.address, origin: victim, ..call }]).into_iter().collect()
+        let upgrade = victim.map(|victim| Call::new(victim, world.target, world.upgrade_call(MARKER)));
+        let upgrade = upgrade.filter(|call| self.entries.include(world, call) && hunt.chance(50));
+        let honest = upgrade.or_else(|| Some(hunt.working(&self.entries.0, victim)?.0)).zip(lure);
+        honest.map(|(call, lure)| vec![Call { from: lure.address, origin: victim, ..call }]).into_iter().collect()
     }
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {

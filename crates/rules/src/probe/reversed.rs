@@ -11,7 +11,7 @@ use salve_harness::{
 use super::{
     Rule,
     target::{Entries, Target, at_once, function_name, simulate},
-    watched::{Watched, acts_alike},
+    watched::{Watched, acts_exactly},
 };
 
 pub(super) struct Reversed {
@@ -49,9 +49,7 @@ impl Trigger for Reversed {
     }
 
     fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
-        let meant = self.as_meant(old.world, &old.before, old.call);
-        let events = |trace: &Trace| trace.logs.iter().map(|log| log.data.clone()).collect::<Vec<_>>();
-        acts_alike(&meant, new.trace) && acts_alike(new.trace, &meant) && events(&meant) == events(new.trace)
+        acts_exactly(&self.as_meant(old.world, &old.before, old.call), new.trace)
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
     arguments::{decode, rewrite},
     spot_price::{settling, skew},
     target::{Entries, Target, at_once, function_name, trial},
+    watched::acts_exactly,
 };
 
 pub(super) struct Slippage {
@@ -57,7 +58,13 @@ impl Trigger for Slippage {
                 Some(least) => proceeds(world, &mut old.before, &[&call]).is_some_and(|(got, _)| got < least),
                 None => !settling(world, &mut old.before, call.from).is_empty(),
             };
-        if fired { vec![Allowed::Revert] } else { Vec::new() }
+        let passes_it_on = self.entries.include(world, &call).then_some(Allowed::Declared);
+        fired.then_some(Allowed::Revert).into_iter().chain(passes_it_on).collect()
+    }
+
+    /// The exchange is given another bound, and all else is as before.
+    fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
+        acts_exactly(old.trace, new.trace)
     }
 }
 

@@ -8,7 +8,7 @@ use salve_evm::{Change, Evm, Tx};
 use salve_harness::{
     fuzz::{Allowed, Call, ExtraWrite, Past, Run, Trigger},
     witness::{Check, Harm, Hazard, Hunt, Scene},
-    world::World,
+    world::{World, written},
 };
 use salve_solidity::model::{FunctionId, Type, VariableId};
 
@@ -42,13 +42,19 @@ impl Timelock {
                 _ => read.extend(expr.as_variable()),
             });
         }
+        // Any function that writes what the queueing one does may also set the time.
+        let stamped = written(model, target.contract, &model[queue]);
+        let others = model.entries(target.contract).into_iter().filter(|entry| entry.id != target.detection.entry);
+        let others =
+            others.filter(|entry| written(model, target.contract, entry).iter().any(|id| stamped.contains(id)));
+        let queues: Vec<FunctionId> = [queue].into_iter().chain(others.map(|entry| entry.id)).collect();
         let declared = model.lineage(target.contract).flat_map(|base| &base.variables).copied();
         let unused = declared.filter(|id| {
             stated.map_or(!read.contains(id), |delay| delay == *id) && matches!(model[*id].ty, Type::Uint(_))
         });
         Self {
             entries: target.entries.clone(),
-            queue: target.selectors(&[queue]),
+            queue: target.selectors(&queues),
             old: target.world.clone(),
             unused: unused.filter_map(|id| target.setting(id)).collect(),
         }
@@ -64,7 +70,7 @@ impl Timelock {
         for past in history {
             (evm.block.timestamp, evm.block.number) = (past.timestamp, past.block);
             let changes = super::target::at_once(&past.call).run(&mut evm).changes;
-            if !self.entries.include(&self.old, &past.call) {
+            if self.queue.include(&self.old, &past.call) {
                 earlier.push((
                     past.timestamp,
                     changes.into_iter().filter(|change| change.address == self.old.target).collect(),
@@ -109,17 +115,18 @@ impl Timelock {
     }
 }
 
-/// The times, from `now` on, that these writes stored, alone in a slot or packed.
+/// The times, from `now` on, that these writes stored, alone in a slot or packed. Part of an address or a hash can
+/// look like one, so a time that is not a whole number of minutes away counts only if it is alone in its slot.
 fn moments(now: u64, changes: &[Change]) -> Vec<u64> {
     let windows = changes.iter().flat_map(|change| {
-        (0..29).map(move |byte| {
-            [change.before, change.after].map(|word| u64::from((word >> (8 * byte as usize)).wrapping_to::<u32>()))
+        (0..29_usize).map(move |byte| {
+            let [before, after] =
+                [change.before, change.after].map(|word| u64::from((word >> (8 * byte)).wrapping_to::<u32>()));
+            (before != after).then_some((after, change.after == U256::from(after)))
         })
     });
-    windows
-        .filter(|[before, after]| before != after && (now..=now + DELAYS.end() / 5).contains(after))
-        .map(|[_, after]| after)
-        .collect()
+    let near = windows.flatten().filter(|(time, _)| (now..=now + DELAYS.end()).contains(time));
+    near.filter(|(time, is_alone)| *is_alone || (time - now).is_multiple_of(60)).map(|(time, _)| time).collect()
 }
 
 impl Rule for Timelock {}
@@ -222,7 +229,7 @@ impl Hazard for Shortcut {
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {
         let (world, now) = (scene.world, scene.evm.block.timestamp);
         let is_sudden = now == world.evm.block.timestamp && self.entries.include(world, call);
-        let only_queues = !moments(now + 1, &simulate(scene.evm, call).changes).is_empty();
+        let only_queues = !moments(now, &simulate(scene.evm, call).changes).iter().all(|moment| *moment == now);
         let check = (is_sudden && !only_queues).then(|| Check::effects(world, scene.evm, call)).flatten()?;
         Some(Harm {
             text: format!("{} takes effect with no delay: {}", function_name(world, call), check.describe(world)),

@@ -3,7 +3,12 @@
 
 use alloy_primitives::Address;
 use salve_evm::{Evm, Hit, Trace};
-use salve_harness::{fuzz::Call, world::World};
+use salve_harness::{
+    fuzz::Call,
+    world::{IMPLEMENTATION_SLOT, World},
+};
+
+use super::target::same_shape;
 
 pub(super) struct Watched {
     holder: Evm,
@@ -34,9 +39,15 @@ impl Watched {
     }
 }
 
-/// Whether `actual` did all that `old` did.
+/// Whether `actual` did all that `old` did. The two may begin at different implementations.
 pub(super) fn acts_alike(old: &Trace, actual: &Trace) -> bool {
     let paid = |trace: &Trace| trace.transfers().map(|frame| frame.value).collect::<Vec<_>>();
     (old.status, &old.output, paid(old)) == (actual.status, &actual.output, paid(actual))
-        && old.changes.iter().all(|change| actual.changes.contains(change))
+        && old.changes.iter().all(|change| change.slot == IMPLEMENTATION_SLOT || actual.changes.contains(change))
+}
+
+/// Whether the two left the same state and told the same story.
+pub(super) fn acts_exactly(one: &Trace, other: &Trace) -> bool {
+    let events = |trace: &Trace| trace.logs.iter().map(|log| (log.address, log.data.clone())).collect::<Vec<_>>();
+    acts_alike(one, other) && acts_alike(other, one) && same_shape(one, other) && events(one) == events(other)
 }
