@@ -1,6 +1,6 @@
 //! Opcodes. Memory is followed just far enough to see what is hashed and what is sent in a call.
 
-use salve_solidity::model::{BinaryOp, LowLevel, Span, U256};
+use salve_solidity::model::{BinaryOp, LowLevel, Span, Type, U256};
 
 use super::Runner;
 use crate::analysis::{Message, Operands, Taint, Term, TermId, Terms};
@@ -88,6 +88,19 @@ impl Runner<'_, '_> {
         success
     }
 
+    /// Gives each array that a block has laid out by hand the first element that was stored for it.
+    pub(super) fn fill_arrays(&mut self) {
+        for (variable, array) in self.state.locals.clone() {
+            let (base, start) = self.split(array);
+            let first =
+                self.memory.iter().find(|word| self.split(word.0) == (base, start.saturating_add(U256::from(32))));
+            if let (Some(&(_, element)), Type::Array(..)) = (first, &self.model[variable].ty) {
+                let filled = self.terms.apply("with", &[array, element]);
+                self.state.set(variable, filled);
+            }
+        }
+    }
+
     fn remember(&mut self, address: TermId, value: TermId) {
         self.memory.retain(|word| word.0 != address);
         self.memory.push((address, value));
@@ -105,15 +118,16 @@ impl Runner<'_, '_> {
 
     /// An address as a base and a constant offset from it.
     fn split(&self, address: TermId) -> (TermId, U256) {
-        match self.terms[address] {
-            Term::Const(offset) => (Terms::ZERO, offset),
-            Term::Math(BinaryOp::Add, a, b) => match (self.terms.constant(a), self.terms.constant(b)) {
-                (_, Some(offset)) => (a, offset),
-                (Some(offset), _) => (b, offset),
-                _ => (address, U256::ZERO),
-            },
-            _ => (address, U256::ZERO),
+        let (mut base, mut offset) = (address, U256::ZERO);
+        while let Term::Math(BinaryOp::Add, a, b) = self.terms[base] {
+            let Some((rest, step)) =
+                [(a, b), (b, a)].into_iter().find_map(|it| Some((it.0, self.terms.constant(it.1)?)))
+            else {
+                break;
+            };
+            (base, offset) = (rest, offset.wrapping_add(step));
         }
+        self.terms.constant(base).map_or((base, offset), |fixed| (Terms::ZERO, fixed))
     }
 
     /// The words that were stored in a range of memory, in order. For a range that Solidity filled, its value.

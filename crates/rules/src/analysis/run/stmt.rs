@@ -39,6 +39,7 @@ impl<'m> Runner<'_, 'm> {
                 let outer = std::mem::replace(&mut self.at.in_assembly, true);
                 self.block(block);
                 self.at.in_assembly = outer;
+                self.fill_arrays();
             }
             StmtKind::Declare { variables, value } => {
                 let value = value.as_ref().map(|value| self.eval(value));

@@ -258,8 +258,11 @@ impl<'m> OpenFunction<'_, 'm> {
             other.gate < Gate::Role && (matches!(cx.change(it), Change::Debit(_)) || is_paid)
         });
         let has_guarded_twin = writes().any(|(other, it)| other.gate == Gate::Role && cx.change(it).is_credit());
-        let is_suspect =
-            if is_named { is_spendable || has_guarded_twin } else { has_guarded_twin && !cx.books_for_caller(entry) };
+        let is_suspect = if is_named {
+            is_spendable || has_guarded_twin
+        } else {
+            (has_guarded_twin || (is_spendable && self.has_roles)) && !cx.books_for_caller(entry)
+        };
         let severity = if self.has_roles { Severity::High } else { Severity::Medium };
         (is_suspect && !is_funded && !is_rationed)
             .then(|| (severity, format!("add to `{}` without paying", cx.name_of(write.place))))
