@@ -50,7 +50,14 @@ impl Codebase {
                 return self.callers(scope).into_iter().filter_map(passed).collect();
             }
         }
-        // An imported constant.
+        // An imported constant. Only those are looked for in other files, which costs a pass over them.
+        let mut statements = variable.file.root().children().into_iter().map(Syntax::text);
+        if !statements.any(|text| {
+            (text.starts_with("import ") || text.starts_with("from ") || text.contains("= require("))
+                && text.contains(name)
+        }) {
+            return Vec::new();
+        }
         let top_level =
             self.near(name).filter_map(Syntax::binding).filter(|(to, _)| to.text() == name && to.function().is_none());
         let values: Vec<_> = top_level.map(|(_, value)| value).collect();

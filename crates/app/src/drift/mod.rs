@@ -6,6 +6,8 @@ mod response;
 mod sites;
 mod spelling;
 
+use std::collections::BTreeSet;
+
 use salve_core::Edit;
 
 use crate::{
@@ -71,7 +73,8 @@ pub(crate) fn rewrite(
     }
     let known = old.unwrap_or(new);
     let (operations, hosts) = (openapi::operations(known), openapi::hosts(known));
-    let sites = sites::find(code, &operations, &hosts);
+    let sites = sites::find(code, |_| true, &operations, &hosts);
+    let files: BTreeSet<String> = sites.iter().map(|site| site.call.whole.file.name.clone()).collect();
     let is_called = |operation: &&Operation<'_>| sites.iter().any(|site| site.operation.name() == operation.name());
     let called: Vec<Operation<'_>> = operations.iter().filter(is_called).copied().collect();
     let mut changes = if old.is_some() { openapi::changes(&called, new) } else { inferred(code, &sites, &called, log) };
@@ -84,7 +87,7 @@ pub(crate) fn rewrite(
         let alike: Vec<Change> =
             changes.extract_if(.., |other| (other.side, &other.effect) == (first.side, &first.effect)).collect();
         let (mut edits, mut elsewhere) = (Vec::new(), Vec::new());
-        for site in sites::find(code, &operations, &hosts) {
+        for site in sites::find(code, |file| files.contains(file), &operations, &hosts) {
             match alike.iter().find(|change| change.operation == site.operation.name()) {
                 Some(change) => edits.extend(rewrite.record(change, site.call.whole, follow(code, &site, change))),
                 None if first.side != Side::Endpoint => {

@@ -22,8 +22,15 @@ pub(super) struct Site<'a> {
     body: Option<Syntax<'a>>,
 }
 
-pub(super) fn find<'a>(code: &'a Codebase, operations: &[Operation<'a>], hosts: &[String]) -> Vec<Site<'a>> {
-    code.near("(").filter_map(Syntax::call).filter_map(|call| site(code, call, operations, hosts)).collect()
+/// In the files that `wanted` takes.
+pub(super) fn find<'a>(
+    code: &'a Codebase,
+    wanted: impl Fn(&str) -> bool,
+    operations: &[Operation<'a>],
+    hosts: &[String],
+) -> Vec<Site<'a>> {
+    let nodes = code.files.iter().filter(|file| wanted(&file.name)).flat_map(|file| file.root().descendants());
+    nodes.filter_map(Syntax::call).filter_map(|call| site(code, call, operations, hosts)).collect()
 }
 
 fn site<'a>(code: &'a Codebase, call: Call<'a>, operations: &[Operation<'a>], hosts: &[String]) -> Option<Site<'a>> {
@@ -31,9 +38,12 @@ fn site<'a>(code: &'a Codebase, call: Call<'a>, operations: &[Operation<'a>], ho
     let verb =
         METHODS.into_iter().find(|verb| lower.trim_start_matches('_').starts_with(verb) || lower.ends_with(verb));
     let sends = ["fetch", "request", "urlopen", "axios", "got", "ky", "send", "call", "api", "http"];
+    if verb.is_none() && !sends.iter().any(|word| lower.contains(word)) {
+        return None;
+    }
     let serves =
         call.arguments.iter().any(|argument| argument.is_function()) || call.whole.parent()?.is(&["decorator"]);
-    if (verb.is_none() && !sends.iter().any(|word| lower.contains(word))) || serves {
+    if serves {
         return None;
     }
 
@@ -44,6 +54,12 @@ fn site<'a>(code: &'a Codebase, call: Call<'a>, operations: &[Operation<'a>], ho
         !object.is_python()
             && (names.contains(&"method") && verb.is_none() || !names.is_empty() && names.iter().all(known))
     };
+    // Most calls named `get` are no requests, so nothing is followed across functions before an address is seen.
+    let in_place: Vec<Syntax<'a>> = call.arguments.iter().map(|argument| argument.bare()).filter(is_options).collect();
+    let named = in_place.iter().find_map(|object| object.entry_named("url")).map(|entry| entry.value);
+    let addresses = call.keyword(&["url", "path"]).or(named).into_iter().chain(call.arguments.iter().copied().take(2));
+    let (address, (url, literals)) =
+        addresses.map(|at| (at, code.template(at))).find(|(_, (url, _))| url.contains('/') && !url.contains(' '))?;
     let objects: Vec<Syntax<'a>> =
         call.arguments.iter().map(|argument| literal(*argument)).filter(is_options).collect();
     let option = |names: &[&str]| {
@@ -52,9 +68,6 @@ fn site<'a>(code: &'a Codebase, call: Call<'a>, operations: &[Operation<'a>], ho
         call.keyword(names).or_else(|| in_objects().map(|entry| entry.value))
     };
 
-    let addresses = option(&["url", "path"]).into_iter().chain(call.arguments.iter().copied().take(2));
-    let (address, (url, literals)) =
-        addresses.map(|at| (at, code.template(at))).find(|(_, (url, _))| url.contains('/') && !url.contains(' '))?;
     let url = url.split(['?', '#']).next()?;
     let (host, path) = url.split_once("://").map_or(("", url), |(_, rest)| rest.split_once('/').unwrap_or((rest, "")));
     let domain = |host: &str| host.split(':').next().unwrap_or(host).rsplit('.').take(2).collect::<String>();

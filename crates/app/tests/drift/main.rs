@@ -1,5 +1,7 @@
 //! Drift, healed with no model, and judged by running real HTTP clients against the vendor's new version.
 
+mod inputs;
+
 use std::{fs, os::unix::fs::symlink, path::Path};
 
 use rayon::prelude::*;
