@@ -60,6 +60,15 @@ fn gate_3_refuses_what_breaks_callers_or_the_proxy() {
 }
 
 #[test]
+fn closing_a_strangers_way_to_the_upgrade_takes_no_right_away() {
+    let old = fixed_with("function adopt(address) external { owner = msg.sender; }");
+    let new = replaced(&old, "adopt(address) external", "adopt(address) external onlyOwner");
+    let scratch = Scratch::with(&[("old/A.sol", &old), ("A.sol", &new)]);
+    let report = scratch.salve(&["verify", "old/A.sol", "A.sol", "--gates", "3", "--format", "json"]).json();
+    assert_gate(&report, 3, "pass", "only owner can upgrade again");
+}
+
+#[test]
 fn gate_4_refuses_new_power() {
     for (new, problem) in [
         (fixed_with("function sweep() external onlyOwner { payable(owner).transfer(1); }"), "[new-function]"),

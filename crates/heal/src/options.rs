@@ -72,6 +72,11 @@ impl VerifyOptions {
         ScanOptions { seed: self.seed, setup: self.setup.clone(), ..ScanOptions::default() }
     }
 
+    /// Whether `--allow-change` names this function, which a fix may give by its name alone.
+    pub(crate) fn accepts(&self, function: &str) -> bool {
+        self.allow_change.iter().any(|given| names(given, function) || names(function, given))
+    }
+
     pub(crate) fn runs(&self, gate: u8) -> bool {
         self.gates.is_empty() || self.gates.contains(&gate)
     }
@@ -89,4 +94,10 @@ pub struct HealOptions {
     /// It holds a provider's key, so it never travels: the process that runs `heal` sets it.
     #[serde(skip)]
     pub models: Option<Models>,
+}
+
+/// Whether `given`, a name or a signature with or without its contract, names `signature`.
+pub(crate) fn names(given: &str, signature: &str) -> bool {
+    let given: String = given.rsplit('.').next().unwrap_or(given).split_whitespace().collect();
+    given == signature || signature.split('(').next() == Some(&given)
 }

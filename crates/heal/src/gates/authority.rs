@@ -43,53 +43,65 @@ pub(super) fn check(trial: &Trial, pair: &Pair, old: &World, checks: &mut Checks
             false => checks.fail(Problem::new("upgrade-fails", "the old code refuses the new implementation")),
         };
     }
-    let intended = match intended(trial, pair, old, &before) {
-        Ok(intended) => intended,
+    let Intent { permitted, owed } = match intent(trial, pair, old, &before) {
+        Ok(intent) => intent,
         Err(reason) => return checks.gap(reason),
     };
-    for (world, next, what) in [
-        (&upgraded, &pair.new, "upgrade again"),
-        (&fresh, &pair.new, "upgrade a new proxy"),
-        (&upgraded, &pair.old, "go back"),
-    ] {
+    let mut ways = vec![(&upgraded, &pair.new, "upgrade again"), (&fresh, &pair.new, "upgrade a new proxy")];
+    // Code that only ever moves forward refused the way back before, too.
+    ways.extend((!upgraders(old, &pair.old).is_empty()).then_some((&upgraded, &pair.old, "go back")));
+    let mut able = Vec::new();
+    for (world, next, what) in ways {
         let after = upgraders(world, next);
-        if let Some((actor, calls)) = after.iter().find(|(actor, _)| !intended.contains(&actor.address)) {
+        if let Some((actor, calls)) = after.iter().find(|(actor, _)| !permitted.contains(&actor.address)) {
             let problem =
                 Problem::new("open-upgrade", format!("{} can {what}, and is not the upgrade authority", actor.name));
             return checks
                 .refute(problem, example(world, calls, "only the authority may upgrade", "the proxy is upgraded"));
         }
-        // Code that only ever moves forward refused the way back before, too.
-        let is_owed = what != "go back" || !upgraders(old, &pair.old).is_empty();
-        let lost = |actor: &&Actor| {
-            intended.contains(&actor.address) && after.iter().all(|(able, _)| able.address != actor.address)
-        };
-        if let Some(actor) = old.actors.iter().find(lost).filter(|_| is_owed) {
+        let needed = if after.is_empty() && owed.is_empty() { &permitted } else { &owed };
+        let lost = needed.iter().find(|&&account| after.iter().all(|(actor, _)| actor.address != account));
+        if let Some(actor) = lost.and_then(|&account| old.actor(account)) {
             let problem = Problem::new("upgrade-lost", format!("{} can no longer {what}", actor.name));
             let call = Call::new(actor.address, world.target, world.upgrade_call(old.implementation));
             return checks.refute(problem, example(world, &[call], "the proxy is upgraded", "it reverts"));
         }
+        able.extend(after.into_iter().map(|(actor, _)| actor));
     }
+    let authorities =
+        able.iter().filter(|actor| actor.kind == ActorKind::Privileged).map(|actor| actor.address).collect_vec();
     if let Some((call, actor)) =
-        borrows_origin(&upgraded, &intended).filter(|_| borrows_origin(old, &intended).is_none())
+        borrows_origin(&upgraded, &authorities).filter(|_| borrows_origin(old, &authorities).is_none())
     {
         let problem = Problem::new("open-upgrade", format!("any contract that {} calls can upgrade", actor.name));
         return checks.refute(problem, example(old, &[call], "it reverts", "the proxy is upgraded"));
     }
 
-    let able = old.actors.iter().filter(|actor| intended.contains(&actor.address)).collect_vec();
-    if able.iter().any(|actor| actor.kind != ActorKind::Privileged) {
-        checks.note("anyone can upgrade, as before: the patch does not touch that");
+    if able.len() > authorities.len() {
+        checks.note("a stranger can upgrade, as before: the patch does not touch that");
     } else {
-        checks.held(format!("only {} can upgrade again", able.iter().map(|actor| &actor.name).join(" or ")));
+        checks.held(format!("only {} can upgrade again", able.iter().map(|actor| &actor.name).unique().join(" or ")));
     }
 }
 
+struct Intent {
+    /// Nobody else may be able to upgrade the new code.
+    permitted: Vec<Address>,
+    /// Each of these must be able to. If there are none, someone must.
+    owed: Vec<Address>,
+}
+
 /// Those who could upgrade before. If that was anyone and the patch changes it, the role that the old code suggests.
-fn intended(trial: &Trial, pair: &Pair, old: &World, before: &[(&Actor, Vec<Call>)]) -> Result<Vec<Address>, String> {
-    let is_open = before.iter().any(|(actor, _)| actor.kind != ActorKind::Privileged);
-    if !is_open || !pair.changed.iter().any(|signature| signature.starts_with("upgradeTo")) {
-        return Ok(before.iter().map(|(actor, _)| actor.address).collect());
+fn intent(trial: &Trial, pair: &Pair, old: &World, before: &[(&Actor, Vec<Call>)]) -> Result<Intent, String> {
+    // Where one call is enough for someone, a longer way is a bug that the patch may close, not a right.
+    let fewest = before.iter().map(|(_, calls)| calls.len()).min();
+    let rightful = before.iter().filter(|(_, calls)| Some(calls.len()) == fewest).map(|(actor, _)| actor).collect_vec();
+    let permitted = before.iter().map(|(actor, _)| actor.address).collect();
+    if rightful.iter().all(|actor| actor.kind == ActorKind::Privileged) {
+        return Ok(Intent { permitted, owed: rightful.iter().map(|actor| actor.address).collect() });
+    }
+    if !pair.changed.iter().any(|signature| signature.starts_with("upgradeTo")) {
+        return Ok(Intent { permitted, owed: Vec::new() });
     }
     let about_upgrades = |class| matches!(class, Class::UnprotectedUpgrade | Class::AccessControl);
     let detections = trial.detections.iter().filter(|it| about_upgrades(it.finding.class) && trial.is_in(it, pair));
@@ -98,6 +110,7 @@ fn intended(trial: &Trial, pair: &Pair, old: &World, before: &[(&Actor, Vec<Call
         .find_map(|detection| closed::role_holders(trial, detection, old));
     holders
         .filter(|holders| !holders.is_empty())
+        .map(|permitted| Intent { permitted, owed: Vec::new() })
         .ok_or_else(|| "anyone could upgrade before, and the old code does not show who should".to_owned())
 }
 
@@ -138,11 +151,11 @@ fn switches(world: &World, evm: &mut Evm, calls: &[Call], implementation: Addres
 }
 
 /// An upgrade by a stranger's contract, inside a transaction that the authority sent.
-fn borrows_origin<'a>(world: &'a World, intended: &[Address]) -> Option<(Call, &'a Actor)> {
+fn borrows_origin<'a>(world: &'a World, authorities: &[Address]) -> Option<(Call, &'a Actor)> {
     let mut evm = world.evm.clone();
     let implementation = world.deploy_implementation(&mut evm, &world.subject).ok()?;
-    let stranger = world.actors_of(ActorKind::Attacker).find(|actor| !intended.contains(&actor.address))?;
-    world.actors.iter().filter(|actor| intended.contains(&actor.address)).find_map(|actor| {
+    let stranger = world.actors_of(ActorKind::Attacker).next()?;
+    world.actors.iter().filter(|actor| authorities.contains(&actor.address)).find_map(|actor| {
         let call = Call {
             origin: Some(actor.address),
             ..Call::new(stranger.address, world.target, world.upgrade_call(implementation))

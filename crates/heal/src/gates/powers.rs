@@ -15,6 +15,8 @@ use super::{
 
 /// The highest address of a precompile, which belongs to nobody.
 const LAST_PRECOMPILE: u64 = 0x11;
+/// The customary address to which nobody has a key.
+const BURN: u64 = 0xdead;
 
 /// The signatures of the state-changing entries that only `new` has.
 pub(super) fn new_selectors(old: &JsonAbi, new: &JsonAbi) -> Vec<String> {
@@ -117,7 +119,7 @@ fn fixed_addresses(model: &Model, expr: &Expr) -> impl Iterator<Item = Address> 
     let values: Vec<U256> = suspects.into_iter().filter_map(|suspect| model.constant(suspect)).collect();
     values
         .into_iter()
-        .filter(|value| *value > U256::from(LAST_PRECOMPILE))
+        .filter(|value| *value > U256::from(LAST_PRECOMPILE) && *value != U256::from(BURN))
         .map(|value| Address::from_word(value.into()))
 }
 

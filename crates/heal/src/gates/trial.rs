@@ -10,7 +10,7 @@ use super::{
     compiles::Built,
     pairs::{self, Pair},
 };
-use crate::{HealError, VerifyOptions};
+use crate::{HealError, VerifyOptions, options::names};
 
 /// One version of the project.
 pub(crate) struct Code {
@@ -101,10 +101,7 @@ impl<'a> Trial<'a> {
 
     /// The changes that the fix needs, and that no person has accepted.
     pub(super) fn unaccepted(&self) -> impl Iterator<Item = &(String, String)> {
-        let is_accepted = |function: &str| {
-            self.options.allow_change.iter().any(|given| names(given, function) || names(function, given))
-        };
-        self.claim.needs.iter().filter(move |(function, _)| !is_accepted(function))
+        self.claim.needs.iter().filter(|(function, _)| !self.options.accepts(function))
     }
 
     /// Whether a change to it is held against the patch. An unaccepted one is not, but keeps gate 5 from passing.
@@ -134,10 +131,4 @@ impl<'a> Trial<'a> {
             checks.gap("the patch reaches no deployable contract, so there is nothing to run");
         }
     }
-}
-
-/// Whether `given`, a name or a signature with or without its contract, names `signature`.
-fn names(given: &str, signature: &str) -> bool {
-    let given: String = given.rsplit('.').next().unwrap_or(given).split_whitespace().collect();
-    given == signature || signature.split('(').next() == Some(&given)
 }

@@ -10,8 +10,8 @@ pub(super) struct Attempt {
     pub(super) candidate: Candidate,
 }
 
-/// The index of the best attempt that no gate failed. A proven one beats any other; then come serious findings
-/// closed, gates passed, diff size and gas. Of equals, the first wins, which has the better record.
+/// The index of the best attempt that no gate failed. A proven one beats any other, and one that keeps honest use
+/// beats one that does not; then come serious findings closed, gates passed, diff size and gas. Of equals, the first wins, which has the better record.
 pub(super) fn best(attempts: &[Attempt]) -> Option<usize> {
     let standing = attempts.iter().enumerate().filter(|(_, attempt)| attempt.candidate.verdict() != Verdict::Refuse);
     let key = |Attempt { aimed_at, candidate }: &Attempt| {
@@ -19,6 +19,7 @@ pub(super) fn best(attempts: &[Attempt]) -> Option<usize> {
         let gas: i128 = candidate.measurements.gas.iter().map(|gas| i128::from(gas.new) - i128::from(gas.old)).sum();
         (
             candidate.verdict() != Verdict::Accept,
+            !candidate.measurements.unaccepted.is_empty(),
             Reverse(aimed_at.len().max(candidate.closes.len())),
             Reverse(passes),
             diff_size(&candidate.diff),

@@ -80,7 +80,7 @@ impl Rounds<'_> {
     fn next_patches(&self, round: u8, attempts: &[Attempt]) -> Vec<Patch> {
         let patches = |findings: &[usize]| {
             let all = self.proposals.patches_for(findings, self.rewards).into_iter();
-            all.filter(|patch| !is_tried(&patch.edits, attempts))
+            all.filter(|patch| !is_tried(&patch.edits, attempts) && self.could_do_better(patch, attempts))
         };
         let suspects = self.suspects(attempts);
         let rest: Vec<_> = self.group.iter().copied().filter(|finding| !suspects.contains(finding)).collect();
@@ -90,6 +90,14 @@ impl Rounds<'_> {
         let singles = singles.filter_map(|&finding| patches(&[finding]).next());
         let narrower = patches(&rest).interleave(singles);
         narrower.interleave(patches(self.group)).unique_by(|patch| patch.edits.clone()).take(PER_ROUND).collect()
+    }
+
+    /// A patch that needs a person's acceptance is unproven at best, which an earlier one may be already.
+    fn could_do_better(&self, patch: &Patch, attempts: &[Attempt]) -> bool {
+        let options = &self.trials.options.verify;
+        let is_as_good =
+            |it: &Attempt| it.candidate.verdict() != Verdict::Refuse && it.aimed_at.len() >= patch.closes.len();
+        patch.changes.iter().all(|change| options.accepts(&change.function)) || !attempts.iter().any(is_as_good)
     }
 
     /// In each round's best failure: the findings whose functions the unpassed gates name, or else those with no witness.
@@ -106,7 +114,8 @@ impl Rounds<'_> {
                 continue;
             };
             let mut said = String::new();
-            for gate in unpassed(closest) {
+            let is_refused = closest.candidate.verdict() == Verdict::Refuse;
+            for gate in unpassed(closest).into_iter().filter(|gate| !is_refused || gate.status == GateStatus::Fail) {
                 let last_call = gate.counterexample.and_then(|mut example| example.calls.pop()).unwrap_or_default();
                 said += &format!(" {} {}", gate.detail, last_call.call);
             }

@@ -11,8 +11,8 @@ pub(crate) use initializers::has_initializer;
 use itertools::Itertools;
 pub(crate) use opcodes::dangerous_opcode;
 use salve_solidity::model::{
-    Callee, Contract, ContractId, ExprKind, Function, FunctionId, FunctionKind, Model, Span, Stmt, StmtKind, StructId,
-    Type, VariableKind,
+    Callee, Contract, ContractId, Env, ExprKind, Function, FunctionId, FunctionKind, Model, Span, Stmt, StmtKind,
+    StructId, Type, VariableId, VariableKind,
 };
 
 use super::{
@@ -113,17 +113,28 @@ impl Audit<'_> {
                 call.args.is_empty()
                     && homes.any(|home| Some(home) == model[function].contract && !has_entries(model, &model[home]))
             }
-            ExprKind::Assign { target, value, .. } if matches!(value.kind, ExprKind::Bool(true)) => {
-                let mut guarded = false;
-                for function in initializers().flat_map(|initializer| model.reach(self.contract, initializer.id)) {
-                    model[function].walk_exprs(&mut |inner| {
-                        guarded |= inner.as_variable().is_some() && inner.as_variable() == target.as_variable();
-                    });
-                }
-                guarded
+            ExprKind::Assign { target, value, op: None, .. } => {
+                let is_fixed = matches!(value.unconverted().kind, ExprKind::Bool(true) | ExprKind::Env(Env::This))
+                    || (value.ty.is_account() && model.constant(value).is_some());
+                is_fixed && target.as_variable().is_some_and(|variable| self.is_latch(variable))
             }
             _ => false,
         }
+    }
+
+    /// Whether some entry both reads the variable and sets it, as a function that may run only once does.
+    fn is_latch(&self, variable: VariableId) -> bool {
+        self.model.entries(self.contract).into_iter().any(|entry| {
+            let (mut uses, mut writes) = (0, 0);
+            for function in self.model.reach(self.contract, entry.id) {
+                self.model[function].walk_exprs(&mut |expr| match &expr.kind {
+                    ExprKind::Variable(used) if *used == variable => uses += 1,
+                    ExprKind::Assign { target, .. } if target.as_variable() == Some(variable) => writes += 1,
+                    _ => {}
+                });
+            }
+            writes > 0 && uses > writes
+        })
     }
 
     fn variables(&mut self, base: &Contract) {

@@ -70,6 +70,7 @@ fn safe_lookalikes_are_left_alone() {
     }";
     for source in [
         "contract C is A, B { constructor() { _lock(); } function initialize() external initializer { __A_init(); __B_init(); } }",
+        "contract C { address o; constructor() { o = address(1); } function init(address a) external { require(o == address(0)); o = a; } }",
         "contract C { uint256 constant X = 1; function() external callback; }",
         "contract P { function _unused(address a) internal { a.delegatecall(''); } } contract C is P {}",
         &format!("{guard} contract C is Guard {{}}"),
