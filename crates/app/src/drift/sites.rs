@@ -55,8 +55,8 @@ fn site<'a>(code: &'a Codebase, call: Call<'a>, operations: &[Operation<'a>], ho
             && (names.contains(&"method") && verb.is_none() || !names.is_empty() && names.iter().all(known))
     };
     // Most calls named `get` are no requests, so nothing is followed across functions before an address is seen.
-    let in_place: Vec<Syntax<'a>> = call.arguments.iter().map(|argument| argument.bare()).filter(is_options).collect();
-    let named = in_place.iter().find_map(|object| object.entry_named("url")).map(|entry| entry.value);
+    let config = call.arguments.first().filter(|first| verb.is_none() && !first.is_python());
+    let named = config.and_then(|config| literal(*config).entry_named("url")).map(|entry| entry.value);
     let addresses = call.keyword(&["url", "path"]).or(named).into_iter().chain(call.arguments.iter().copied().take(2));
     let (address, (url, literals)) =
         addresses.map(|at| (at, code.template(at))).find(|(_, (url, _))| url.contains('/') && !url.contains(' '))?;
