@@ -122,7 +122,9 @@ pub(super) fn wait<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         .into_iter()
         .flat_map(|it| stored_values(case, it))
         .any(|(id, value)| id == ready_at && is_now(value));
-    let function = own().find(|it| it.uses(ready_at)).unwrap_or(entry);
+    // The entry point of an upgrade is a dependency's, and its hook is where the finding points.
+    let host = if case.may_edit(entry.span.file) { entry } else { case.function() };
+    let function = own().find(|it| it.uses(ready_at)).unwrap_or(host);
     // The check must see the time before the function clears it.
     let first_effect = syntax::top_level(function).iter().find(|stmt| {
         let effects = case.effects_of_stmt(stmt);

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use salve_solidity::model::{
-    Callee, Env, Expr, Function, FunctionKind, Invoked, Mutability, Span, StmtKind, Type, Variable, VariableId,
-    Visibility,
+    Callee, Env, Expr, Function, FunctionKind, Invoked, LowLevel, Mutability, Span, StmtKind, Type, Variable,
+    VariableId, Visibility,
 };
 
 use super::{broken_guard, roles};
@@ -27,9 +27,28 @@ const NOT_LISTED: Complaint = Complaint {
 };
 
 /// The guard of the role that the old code leaves no doubt about.
-pub(super) fn intended(facts: &Facts) -> Option<&Guard> {
-    match facts {
+pub(super) fn intended<'a>(case: &Case<'a>) -> Option<&'a Guard> {
+    match case.facts() {
         Facts::MissingGuard { intended, certain: true, .. } => intended.first(),
+        // A later step of the set-up belongs to the upgrade that brings it, and so to whoever may upgrade.
+        Facts::Initializer { intended, runs_once: true, .. } if intended.len() > 1 => {
+            let is_delegate = |it: &Expr| {
+                it.as_call().is_some_and(|it| {
+                    matches!(
+                        it.callee,
+                        Callee::LowLevel { kind: LowLevel::DelegateCall, .. } | Callee::Opcode("delegatecall")
+                    )
+                })
+            };
+            let upgrades = |guard: &&Guard| {
+                let mut guarded =
+                    case.model.entries(case.contract()).into_iter().map(|entry| case.reach(entry).collect_vec());
+                guarded.any(|reach| {
+                    reach.iter().any(|it| it.id == guard.check.function) && reach.iter().any(|it| it.has(is_delegate))
+                })
+            };
+            intended.iter().filter(upgrades).exactly_one().ok()
+        }
         Facts::IneffectiveGuard { intended, .. }
         | Facts::Initializer { intended, .. }
         | Facts::Delegatecall { intended, .. } => intended.iter().exactly_one().ok(),
@@ -41,7 +60,7 @@ pub(super) fn intended(facts: &Facts) -> Option<&Guard> {
 pub(super) fn sibling_guard<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     // A guard for a role that nobody holds would close the function for good.
     let is_vacant = |it: &&Detection| it.contract == case.contract() && it.finding.rule == "never-initialized";
-    let guard = intended(case.facts()).filter(|_| !case.all.iter().any(is_vacant))?;
+    let guard = intended(case).filter(|_| !case.all.iter().any(is_vacant))?;
     let target = match case.facts() {
         // The code names another role for this function, or has one to spare.
         Facts::MissingGuard { .. } if broken_guard::idle_test(case).is_some() => return None,

@@ -52,7 +52,7 @@ pub(super) fn run_once<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
             draft.as_early_as(entry, tested_by, Code::lines([check].into_iter().chain(raise)))?;
         }
         None => {
-            let guard = guard::intended(case.facts())?.protection;
+            let guard = guard::intended(case)?.protection;
             let Protection::Modifier(guard) = guard else { return None };
             let home = case.home(entry)?;
             let name = case.member_name(home, "recordInitialization");

@@ -6,8 +6,8 @@ use salve_solidity::model::{BinaryOp, Builtin, Expr, ExprKind, Function, StmtKin
 
 use crate::fix::{
     case::Case,
-    change::{Code, code},
-    draft::Draft,
+    change::code,
+    draft::{Draft, braced},
     refusal::{Complaint, Condition},
     syntax::{self, Find},
 };
@@ -115,12 +115,12 @@ pub(super) fn bound_rounding<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         case.effects_of(it).is_read_only().then(|| Some(syntax::as_operand(it, case.seen_from(entry, it.span)?)))?
     };
     let (assets, supply, total) = (seen(assets)?, seen(supply)?, seen(total)?);
-    let (product, is_empty) = (format!("({assets} * {supply})"), || Condition::compare(&supply, "==", "0"));
-    let is_large = is_empty().negated().or(Condition::compare(&assets, ">=", PRECISION));
+    let product = format!("({assets} * {supply})");
     let loses_little = Condition::compare(&format!("{product} % {total}"), "<=", &format!("{product} / {PRECISION}"));
     let mut draft = case.draft(format!("refuse a deposit in {} that rounding would eat into", entry.name));
-    let checks = [is_large, is_empty().or(loses_little)].map(|condition| draft.check(entry, condition, &ROUNDED_AWAY));
-    draft.before(stmt.span, Code::lines(checks));
+    let [first, later] = [Condition::compare(&assets, ">=", PRECISION), loses_little]
+        .map(|it| braced(draft.check(entry, it, &ROUNDED_AWAY)));
+    draft.before(stmt.span, code![format!("if ({supply} == 0) "), first, " else ", later]);
     Some(draft)
 }
 
