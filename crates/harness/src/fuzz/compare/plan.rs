@@ -20,6 +20,8 @@ use crate::fuzz::{
     generate::Setting,
 };
 
+use crate::world::MockKind;
+
 /// What an address that the code names is given, so that it can call as any user does.
 const STAKE: U256 = U256::from_limbs([0, 1 << 36, 0, 0]);
 
@@ -133,6 +135,12 @@ impl<'a> Plan<'a> {
         for (evm, world) in [(&mut old, self.input.old), (&mut new, self.input.new)] {
             evm.cover(world.implementation);
             self.setting.dictionary.addresses.iter().for_each(|address| evm.set_balance(*address, STAKE));
+            // A mock that is given a role calls too.
+            world
+                .mocks
+                .iter()
+                .filter(|mock| mock.kind == MockKind::Stub)
+                .for_each(|mock| evm.set_balance(mock.address, STAKE));
             evm.commit();
         }
         [old, new]
