@@ -145,6 +145,9 @@ impl<'m> OpenFunction<'_, 'm> {
             terms.made_of(write.value, Taint::INPUT) && !terms.made_of(write.value, Taint::RESULT | Taint::STORAGE);
         let is_listed = terms.indexed_by(place, Taint::INPUT) && terms.constant(write.value).is_some();
         let is_own_table = || cx.writes_to(place).any(|(it, _)| it.gate < Gate::Role && !it.is(self.entry));
+        if matches!(terms[place], Term::Length(_)) {
+            return None;
+        }
         let is_undone = write.value != Terms::ZERO && self.entry.stored.contains(&(place, Terms::ZERO));
         if self.is_exchange
             || is_undone
