@@ -66,6 +66,11 @@ impl Role {
         let sole =
             || intent::sole_account(target).and_then(|id| target.setting(id)).map(Test::Is).into_iter().collect();
         let (tests, certain) = match &target.detection.facts {
+            Facts::MissingGuard { .. }
+                if let Some(nominee) = intent::nominee(target).and_then(|id| target.setting(id)) =>
+            {
+                (vec![Test::Is(nominee)], true)
+            }
             Facts::MissingGuard { .. } | Facts::IneffectiveGuard { predicate: None, .. } if !looked_up.is_empty() => {
                 (members(looked_up).0, true)
             }

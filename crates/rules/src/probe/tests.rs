@@ -141,6 +141,7 @@ fixtures! {
     a_view_that_misleads_during_a_call: "Rate",
     a_bound_that_is_not_passed_on: "Trade",
     an_array_that_spans_storage: "Stack",
+    a_hand_over_that_anyone_can_accept: "Nominee",
     a_claim_that_stays_open: "Prize",
     a_transfer_to_oneself: "Mirror",
     a_comparison_the_wrong_way_round: "Backwards",
