@@ -109,7 +109,7 @@ impl<'m> ContractAnalysis<'m> {
 
     /// Whether the caller hands over ether or tokens.
     pub fn takes_payment(&self, entry: &Entry<'m>) -> bool {
-        let mut used = entry.outputs().chain(entry.conditions().map(|it| it.1));
+        let mut used = entry.outputs().chain(entry.conditions().map(|it| it.1)).chain(entry.known_at_exit());
         entry.payments.iter().any(|payment| !payment.is_out())
             || used.any(|value| self.terms.depends_on(value, Taint::VALUE))
             || entry.requires().any(|(_, it)| self.is_across_call(entry, it))

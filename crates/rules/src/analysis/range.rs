@@ -133,6 +133,7 @@ impl<'a, 'm> Ranges<'a, 'm> {
                 self.depositable(place).min(largest(&cx.type_of(place)))
             }
             Term::Math(op, a, b) => match op {
+                BinaryOp::Add if let Some(limit) = self.limit_of_sum(a, b) => reach(limit),
                 BinaryOp::Add | BinaryOp::BitOr => reach(a).saturating_add(reach(b)),
                 BinaryOp::Mul => reach(a).saturating_mul(reach(b)),
                 BinaryOp::Div => reach(a) / terms.constant(b).unwrap_or(MODEST).max(U256::ONE),
@@ -176,6 +177,14 @@ impl<'a, 'm> Ranges<'a, 'm> {
             _ => None,
         });
         amounts.max().unwrap_or(MODEST)
+    }
+
+    /// The `limit` of a check that `a <= limit - b`, either way round.
+    fn limit_of_sum(&self, a: TermId, b: TermId) -> Option<TermId> {
+        self.ordered.iter().find_map(|&(lower, upper)| match self.cx.terms[upper] {
+            Term::Math(BinaryOp::Sub, limit, other) if [(a, b), (b, a)].contains(&(lower, other)) => Some(limit),
+            _ => None,
+        })
     }
 
     fn picks_smaller(&self, condition: TermId, then: TermId, otherwise: TermId) -> bool {
