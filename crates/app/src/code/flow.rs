@@ -30,8 +30,7 @@ impl Codebase {
             return Vec::new();
         }
         for scope in variable.ancestors().filter(|node| node.is_function() || node.parent().is_none()) {
-            let bindings = scope.descendants().filter_map(Syntax::binding);
-            let own = bindings.filter(|(to, _)| to.text() == name && (is_field || to.scope() == scope));
+            let own = scope.bindings_of(name).filter(|(to, _)| is_field || to.scope() == scope);
             let assigned: Vec<_> = own.map(|(_, value)| value).collect();
             if !assigned.is_empty() {
                 // A name that is used again for another request means its latest value.
@@ -51,15 +50,14 @@ impl Codebase {
             }
         }
         // An imported constant. Only those are looked for in other files, which costs a pass over them.
-        let mut statements = variable.file.root().children().into_iter().map(Syntax::text);
-        if !statements.any(|text| {
-            (text.starts_with("import ") || text.starts_with("from ") || text.contains("= require("))
-                && text.contains(name)
-        }) {
+        let statements = variable.file.root().children().into_iter().map(Syntax::text);
+        let imports = statements
+            .filter(|text| text.starts_with("import ") || text.starts_with("from ") || text.contains("= require("));
+        if !imports.flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_')).any(|word| word == name) {
             return Vec::new();
         }
         let top_level =
-            self.near(name).filter_map(Syntax::binding).filter(|(to, _)| to.text() == name && to.function().is_none());
+            self.files.iter().flat_map(|file| file.root().bindings_of(name)).filter(|(to, _)| to.function().is_none());
         let values: Vec<_> = top_level.map(|(_, value)| value).collect();
         if values.len() == 1 { values } else { Vec::new() }
     }

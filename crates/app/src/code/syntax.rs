@@ -132,6 +132,24 @@ impl<'a> Syntax<'a> {
         iter::once(self).chain(below.fuse())
     }
 
+    /// The assignments to `name` in it. They are found through the text, which is far quicker than a walk.
+    pub(crate) fn bindings_of(self, name: &'a str) -> impl Iterator<Item = (Self, Self)> {
+        let is_word = |c: char| c.is_alphanumeric() || c == '_';
+        let text = self.text();
+        let whole = move |(at, _): &(usize, &str)| {
+            !text[..*at].ends_with(is_word) && !text[at + name.len()..].starts_with(is_word)
+        };
+        text.match_indices(name).filter(whole).filter_map(move |(at, _)| {
+            let start = self.start() + at;
+            let target = self.at(self.node.descendant_for_byte_range(start, start + name.len())?);
+            target
+                .ancestors()
+                .take(2)
+                .find_map(Self::binding)
+                .filter(|(to, _)| to.start() == start && to.text() == name)
+        })
+    }
+
     pub(crate) fn replace(self, new: impl Into<String>) -> Edit {
         self.splice(self.start(), self.end(), new)
     }
