@@ -26,6 +26,10 @@ const INITIALIZED: Complaint = Complaint {
 /// that, and its next caller would pass for the first. So what the first run stored is checked too.
 pub(super) fn run_once<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
     let Facts::Initializer { runs_once: false, run_once, .. } = case.facts() else { return None };
+    // With no proxy to run it on deployment, its one run would go to whoever came first.
+    if deployer(case).is_some() {
+        return None;
+    }
     let entry = case.entry();
     let mut draft = case.draft(format!("let {} run only once", entry.name));
     let flag = own_flag(case);
