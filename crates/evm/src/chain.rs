@@ -163,6 +163,11 @@ impl Evm {
         slots
     }
 
+    /// The account's transient slots that the last transaction left set, in no order.
+    pub fn transient_slots(&self, address: Address) -> impl Iterator<Item = U256> {
+        self.state.transient_slots(address)
+    }
+
     pub fn set_balance(&mut self, address: Address, balance: U256) {
         self.state.set_balance(address, balance);
     }

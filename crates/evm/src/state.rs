@@ -164,6 +164,11 @@ impl State {
         self.transient.get(&(Key::of(address), slot)).copied().unwrap_or_default()
     }
 
+    pub(crate) fn transient_slots(&self, address: Address) -> impl Iterator<Item = U256> {
+        let is_set = move |((owner, _), value): &(&(Key, U256), &U256)| *owner == Key::of(address) && !value.is_zero();
+        self.transient.iter().filter(is_set).map(|((_, slot), _)| *slot)
+    }
+
     pub(crate) fn set_transient(&mut self, address: Address, slot: U256, value: U256) {
         let before = self.transient.insert((Key::of(address), slot), value).unwrap_or_default();
         self.journal.push(Undo::Transient(address, slot, before));

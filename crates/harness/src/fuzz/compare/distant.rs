@@ -20,6 +20,17 @@ const NEARBY: U256 = U256::from_limbs([8, 0, 0, 0]);
 const MAX_LEAPS: usize = 6;
 
 impl Pair {
+    /// Whether the call that has just run left transient storage set on the new code alone. Each compared call is a
+    /// transaction of its own, so none meets what a second call in the same transaction would.
+    pub(super) fn transient_left(&self, plan: &Plan<'_>, call: &Call) -> Option<String> {
+        let is_new = |slot: &U256| !self.old.transient_slots(plan.target).contains(slot);
+        let slot = self.new.transient_slots(plan.target).filter(is_new).min().filter(|_| plan.compares(call))?;
+        let function = &plan.setting.interface.entry_of(&call.data).signature;
+        Some(format!(
+            "{function} leaves the transient slot {slot:#x} set, which a second call in the transaction would see"
+        ))
+    }
+
     /// Whether the versions differ once a stored value reaches a constant that one of them compares it with.
     /// `trace` is the call's run on `side`, with its comparisons.
     pub(super) fn distant_limit(

@@ -240,6 +240,9 @@ impl Episode<'_> {
     pub(super) fn compare(&mut self, call: &Call, [old, new]: [Option<Ran>; 2], keep: bool) -> Result<Heard, Failure> {
         let old = old.unwrap_or_else(|| Ran::on(&mut self.pair.old, call));
         let new = new.unwrap_or_else(|| Ran::on(&mut self.pair.new, call));
+        if self.tally.late_effect.is_none() && old.trace.succeeded() {
+            self.tally.late_effect = self.pair.transient_left(self.plan, call);
+        }
         let [old_found, new_found] = &mut self.found;
         let is_novel = self.campaign.coverage[0].discover(&old.trace, old_found)
             | self.campaign.coverage[1].discover(&new.trace, new_found);

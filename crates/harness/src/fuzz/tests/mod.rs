@@ -107,6 +107,8 @@ fn what_no_run_can_show_is_left_unproven() {
     expect(&gate(&till_paying("pay(amount); favoured[msg.sender] = true;", &[])), GateStatus::NotRun, "`favoured`");
     let counted = till_paying("require(++count < 100000); pay(amount);", &[("// more state", "uint64 private count;")]);
     expect(&gate(&counted), GateStatus::NotRun, "`count`");
+    let stuck = till_paying("assembly { if tload(7) { revert(0, 0) } tstore(7, 1) }\npay(amount);", &[]);
+    expect(&gate(&stuck), GateStatus::NotRun, "transient slot 0x7");
     let uncapped = Bench::new(TILL, &[("require(++visits < 70000);", "++visits;")], &["put()"], Reentered);
     expect(
         &compare(&Comparison { triggers: &[], ..uncapped.comparison() }).gate,
