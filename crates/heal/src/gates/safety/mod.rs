@@ -90,10 +90,8 @@ impl Audit<'_> {
         let code = statements(constructor).iter().filter(|stmt| !self.locks_implementation(stmt)).map(|stmt| stmt.span);
         let effects =
             modifiers.map(|(used, _)| used.span).chain(code).map(|span| normalised(model.text(span))).join(" ");
-        if !effects.is_empty()
-            && !is_stateless_guard(model, base)
-            && !self.waived("constructor", &[base.docs, constructor.docs])
-        {
+        let is_borrowed_guard = base.id != self.contract && is_stateless_guard(model, base);
+        if !effects.is_empty() && !is_borrowed_guard && !self.waived("constructor", &[base.docs, constructor.docs]) {
             let message = format!("what the constructor of `{}` stores never reaches the proxy", base.name);
             let problem = Problem::new("constructor", message).help("move it to an initializer or a migration");
             self.report(problem, constructor.span, &format!("{} {effects}", base.name));
