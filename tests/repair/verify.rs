@@ -127,6 +127,19 @@ fn gate_5_does_not_pass_what_calls_alone_would_miss() {
 }
 
 #[test]
+fn a_check_dropped_from_the_constructor_is_not_proven_harmless() {
+    let check = "require(owner_ != address(0));";
+    let old = format!(
+        "pragma solidity ^0.8.24; contract A {{ address public owner; constructor(address owner_) {{ {check} owner = owner_; }} function ping() external {{}} }}"
+    );
+    let scratch = Scratch::with(&[("old/A.sol", &old), ("A.sol", &replaced(&old, check, ""))]);
+    let report = scratch
+        .salve(&["verify", "old/A.sol", "A.sol", "--gates", "5", "--fuzz-calls", "200", "--format", "json"])
+        .json();
+    assert_gate(&report, 5, "not-run", "changes the constructor");
+}
+
+#[test]
 fn every_contract_that_inherits_the_patch_is_gated() {
     let child = "pragma solidity ^0.8.24;\nimport './TipJar.sol';\ncontract Child is TipJar { uint256 public own; }";
     let grown = replaced(&fixed(), "    event", "    uint256 private appended;\n    event");

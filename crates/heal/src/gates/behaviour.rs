@@ -5,8 +5,17 @@ use salve_core::{Class, GasChange, Gate, Measurements};
 use salve_harness::fuzz::{ChangedText, Comparison, Replay, compare, replay};
 
 use super::{
-    Checks, closed, files::changed_files, migration, names::entry_name, outside, pairs::Pair, powers::gas_limits,
-    tokens::added_ranges, trial::Trial,
+    Checks,
+    change::reworks_constructor,
+    closed,
+    files::{changed_files, is_own},
+    migration,
+    names::entry_name,
+    outside,
+    pairs::Pair,
+    powers::gas_limits,
+    tokens::added_ranges,
+    trial::Trial,
 };
 
 const GAS_FACTOR: u64 = 3;
@@ -73,6 +82,11 @@ fn out_of_reach(trial: &Trial, pair: &Pair, checks: &mut Checks) {
         checks.gap(format!("the migration branches at {place}, and live state may take a way that no test did; name it with both `--migration` and `--allow-change` to accept that"));
     }
     let (old, new) = pair.located(trial);
+    let takes_arguments = pair.old.artifact().abi.constructor.as_ref().is_some_and(|it| !it.inputs.is_empty());
+    let is_users = |file: &str| is_own(&trial.old.project, file) || is_own(&trial.new.project, file);
+    if takes_arguments && reworks_constructor(old, new, &is_users) && !trial.is_exempt("constructor") {
+        checks.gap("the patch changes the constructor, which ran with one set of arguments; accept that with `--allow-change constructor`");
+    }
     // Such a limit is what stops a payee from blocking everyone else.
     let is_the_fix = trial.targets_in(pair).iter().any(|it| it.finding.class == Class::DenialOfService);
     if gas_limits(new) > gas_limits(old) && !is_the_fix && !pair.changed.iter().all(|it| trial.is_exempt(it)) {

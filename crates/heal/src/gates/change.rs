@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use itertools::Itertools;
 use salve_solidity::model::{
-    Callee, ContractId, ExprKind, Function, FunctionId, Model, Type, Variable, VariableId, VariableKind,
+    Callee, ContractId, Expr, ExprKind, Function, FunctionId, Model, Type, Variable, VariableId, VariableKind,
 };
 
 use super::{
@@ -102,4 +102,29 @@ pub(super) fn declarations(Located { model, id }: Located) -> Vec<String> {
         .chain(structs)
         .map(|span| normalised(model.text(span)))
         .collect()
+}
+
+/// Whether the code that runs only at deployment loses a step, or gains one that depends on an argument.
+pub(super) fn reworks_constructor(old: Located, new: Located, is_own: &dyn Fn(&str) -> bool) -> bool {
+    let steps = |Located { model, id }: Located| {
+        let at_runtime: HashSet<_> = model.entries(id).into_iter().flat_map(|it| model.reach(id, it.id)).collect();
+        let reached = model.constructors(id).flat_map(|it| model.reach(id, it.id)).unique();
+        let only_here = reached.filter(|it| !at_runtime.contains(it)).map(|it| &model[it]);
+        let mut steps = Vec::new();
+        for function in only_here.filter(|it| is_own(&model[it.span.file].path)) {
+            let is_argument = |expr: &Expr| expr.as_variable().is_some_and(|it| function.parameters.contains(&it));
+            for used in &function.invocations {
+                steps.push((normalised(model.text(used.span)), used.args.iter().any(|arg| arg.any(is_argument))));
+            }
+            for stmt in function.body.iter().flat_map(|body| &body.stmts) {
+                let mut uses_argument = false;
+                stmt.walk_exprs(&mut |expr| uses_argument |= is_argument(expr));
+                steps.push((normalised(model.text(stmt.span)), uses_argument));
+            }
+        }
+        steps
+    };
+    let mut kept = steps(old).into_iter().peekable();
+    let gains = steps(new).into_iter().any(|step| kept.next_if_eq(&step).is_none() && step.1);
+    gains || kept.peek().is_some()
 }
