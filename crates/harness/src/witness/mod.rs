@@ -51,6 +51,11 @@ pub trait Hazard: Send + Sync {
         false
     }
 
+    /// Whether a right fix may meet the harm's [`Check`] by chance, as when a fair draw has the same winner.
+    fn is_by_chance(&self) -> bool {
+        false
+    }
+
     /// Ways to end the sequence from its present state. The last call of each is judged.
     fn endings(&self, hunt: &mut Hunt<'_, '_>) -> Vec<Vec<Call>>;
 

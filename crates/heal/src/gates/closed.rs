@@ -177,7 +177,9 @@ fn closes(trial: &Trial, pair: &Pair, detection: &Detection) -> Result<Gate, Str
             }
         };
         let again = harm_of(&new, hazard, &record.calls).map(|harm| harm.text);
-        if let Some(harm) = again.or_else(|| replay(&new, &witness).unwrap_or(true).then(|| witness.harm.clone())) {
+        if let Some(harm) = again.or_else(|| {
+            (!hazard.is_by_chance() && replay(&new, &witness).unwrap_or(true)).then(|| witness.harm.clone())
+        }) {
             checks.refute(format!("the witness of {title} still works on {place}: {harm}"), same_again(&witness, harm));
             break;
         }

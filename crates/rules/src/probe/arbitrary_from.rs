@@ -1,6 +1,6 @@
 //! A transfer out of an account that the caller names.
 
-use alloy_primitives::{Address, Selector};
+use alloy_primitives::{Address, Selector, U256};
 use salve_evm::{Callback, Reentry};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
@@ -12,7 +12,7 @@ use salve_solidity::model::VariableId;
 use super::{
     Rule,
     arguments::{rewrite, with_account},
-    target::{Entries, Target, account_name, function_name, same_shape, trial, was_named},
+    target::{Entries, Target, account_name, function_name, names, same_shape, trial, was_named, word},
 };
 
 pub(super) struct ArbitraryFrom {
@@ -46,6 +46,38 @@ impl ArbitraryFrom {
         payers.retain(|payer| *payer != call.from);
         payers
     }
+}
+
+/// Whether the call only carries out what the payer set up: the payer's own record decides, the caller names no
+/// amount, and neither it nor anyone whom it names gains.
+fn is_standing_order(scene: &mut Scene<'_>, call: &Call, payers: &[Address]) -> bool {
+    let (world, evm) = (scene.world, &mut *scene.evm);
+    let has_called =
+        |payer: Address| scene.history.iter().any(|past| past.call.from == payer && past.call.to == world.target);
+    let accounts = world.actors.iter().map(|actor| actor.address).filter(|account| !payers.contains(account));
+    let side =
+        accounts.filter(|&account| world.is_attacker(account) || account == call.from || names(&call.data, account));
+    let gains: Vec<Gauge> = side.flat_map(|account| Gauge::holdings(world, account)).collect();
+    let before = Gauge::read_all(&gains, evm);
+    let verdict = trial(evm, &[call], |evm, trace| {
+        let mut records = trace
+            .preimages
+            .iter()
+            .filter(|it| payers.iter().any(|&payer| it.key == Some(word(payer)) && has_called(payer)));
+        let is_set = |hash: U256| {
+            trace.accesses.iter().any(|it| {
+                it.address == world.target && !it.value.is_zero() && it.slot.wrapping_sub(hash).bit_len() <= 4
+            })
+        };
+        let steps: Vec<U256> = trace.changes.iter().map(|it| it.after.abs_diff(it.before)).collect();
+        let mut names_amount = false;
+        rewrite(world, call, |_, leaf| {
+            names_amount |= leaf.as_uint().is_some_and(|(amount, _)| steps.contains(&amount))
+        });
+        let gained = Gauge::read_all(&gains, evm).iter().zip(&before).any(|(after, before)| after > before);
+        records.any(|it| is_set(it.hash)) && !names_amount && !gained
+    });
+    verdict == Some(true)
 }
 
 impl Rule for ArbitraryFrom {}
@@ -118,6 +150,9 @@ impl Hazard for ArbitraryFrom {
             let changed = readings.into_iter().find(|reading| reading.movement != Movement::Stays)?;
             Some(Reading { movement: Movement::Changes, ..changed })
         })?;
+        if !self.guards_records && is_standing_order(scene, call, &victims) {
+            return None;
+        }
         let (who, function) = (account_name(world, call.from), function_name(world, call));
         let text = format!("{who} calls {function} with another's account, without consent: {}", loss.describe(world));
         Some(Harm { text, check: Check::succeeds_with(vec![loss]) })

@@ -122,7 +122,9 @@ impl Trigger for Blocking {
             |account: Address| owed.iter().filter(|(to, _)| *to == account).map(|(_, value)| *value).sum::<U256>();
         let keeps_books = meant.changes.iter().filter(|change| change.address == world.target).all(|change| {
             let is = new.after.storage(change.address, change.slot);
-            is == change.after || owed.iter().any(|(_, value)| is.abs_diff(change.after) == *value)
+            is == change.after
+                || owed.iter().any(|(_, value)| is.abs_diff(change.after) == *value)
+                    && is >= change.after.min(change.before)
         });
         keeps_books
             && owed.iter().all(|&(account, _)| {

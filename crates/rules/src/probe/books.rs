@@ -5,22 +5,28 @@ use salve_evm::{Evm, Trace};
 use salve_harness::{
     fuzz::{Allowed, Call, ExtraWrite, Run, Trigger},
     witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
-    world::World,
+    world::{World, written},
 };
 
 use super::{
     Rule,
     arguments::{rewrite, with_account},
-    target::{Entries, Target, account_name, at_once, function_name, same_shape, trial},
+    target::{Entries, Target, account_name, at_once, function_name, names, same_shape, trial},
 };
 
 pub(super) struct RepeatableClaim {
     entries: Entries,
+    /// Variables that the old code never writes, one of which may be meant to count what was paid.
+    unused: Vec<String>,
 }
 
 impl RepeatableClaim {
     pub(super) fn new(target: &Target<'_>) -> Self {
-        Self { entries: target.entries.clone() }
+        let (model, contract) = (target.model, target.contract);
+        let used: Vec<_> =
+            model.entries(contract).into_iter().flat_map(|entry| written(model, contract, entry)).collect();
+        let unused = model.state_variables(contract).filter(|variable| !used.contains(&variable.id));
+        Self { entries: target.entries.clone(), unused: unused.map(|variable| variable.name.clone()).collect() }
     }
 }
 
@@ -28,6 +34,13 @@ impl RepeatableClaim {
 fn outflows(world: &World, before: &mut Evm, after: &mut Evm) -> Vec<U256> {
     let assets = Gauge::assets(world, world.target);
     assets.iter().map(|gauge| gauge.read(before).saturating_sub(gauge.read(after))).collect()
+}
+
+/// The numbers among a call's arguments, other than zero.
+fn amounts(world: &World, call: &Call) -> Vec<U256> {
+    let mut found = Vec::new();
+    rewrite(world, call, |_, leaf| found.extend(leaf.as_uint().map(|(number, _)| number).filter(|it| !it.is_zero())));
+    found
 }
 
 /// The records that a run looks up, with what they hold.
@@ -47,7 +60,16 @@ impl Rule for RepeatableClaim {
 impl Trigger for RepeatableClaim {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let call = old.call;
-        let repeats = old.history.iter().any(|past| (past.call.from, &past.call.data) == (call.from, &call.data));
+        let earlier = old.history.iter().rposition(|past| (past.call.from, &past.call.data) == (call.from, &call.data));
+        // What has been credited since is a new claim.
+        let credits = |other: &Call| {
+            let concerns = other.from == call.from || names(&other.data, call.from);
+            other.to == call.to
+                && concerns
+                && !self.entries.include(old.world, other)
+                && (!other.value.is_zero() || !amounts(old.world, other).is_empty())
+        };
+        let repeats = earlier.is_some_and(|at| !old.history[at..].iter().any(|past| credits(&past.call)));
         if repeats && self.entries.include(old.world, call) { vec![Allowed::Revert] } else { Vec::new() }
     }
 
@@ -57,8 +79,12 @@ impl Trigger for RepeatableClaim {
         let paid = outflows(old.world, &mut old.before, &mut old.after);
         let is_flag =
             write.before.is_zero() && (write.new == U256::ONE || write.new == U256::from(old.before.block.timestamp));
-        let is_cleared = write.new.is_zero() && !write.keys.is_empty();
-        write.old == write.before && (is_flag || is_cleared || paid.contains(&write.new.abs_diff(write.before)))
+        let is_partial = amounts(old.world, old.call).iter().any(|asked| paid.contains(asked) && *asked < write.before);
+        let is_cleared = write.new.is_zero() && !write.keys.is_empty() && !is_partial;
+        let may_move =
+            write.new < write.before || write.variable.as_ref().is_some_and(|name| self.unused.contains(name));
+        write.old == write.before
+            && (is_flag || is_cleared || may_move && paid.contains(&write.new.abs_diff(write.before)))
     }
 }
 

@@ -88,6 +88,10 @@ impl Trigger for Foresight {
 }
 
 impl Hazard for Foresight {
+    fn is_by_chance(&self) -> bool {
+        true
+    }
+
     fn entries(&self) -> &[Option<Selector>] {
         &self.entries.0
     }

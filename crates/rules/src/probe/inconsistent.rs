@@ -2,6 +2,7 @@
 
 use alloy_json_abi::Function;
 use alloy_primitives::{Selector, U256};
+use itertools::Itertools;
 use salve_evm::{Evm, Trace};
 use salve_harness::{
     fuzz::{Allowed, Call, ExtraWrite, Instruction, Run, Trigger},
@@ -108,7 +109,7 @@ impl Trigger for Inconsistent {
         if fired { vec![Allowed::Revert] } else { Vec::new() }
     }
 
-    /// The books move as they do in the sibling, or by an amount that the call itself moves.
+    /// The books move as they do in the sibling, or in step with a record that the call itself changes.
     fn explains(&self, old: Option<&mut Run<'_>>, write: &ExtraWrite) -> bool {
         let Some(old) = old.filter(|old| self.entries.include(old.world, old.call)) else { return false };
         if !is_untouched(old, write) || !self.books.iter().any(|(name, _)| Some(name) == write.variable.as_ref()) {
@@ -117,18 +118,32 @@ impl Trigger for Inconsistent {
         // The sibling keeps the books of its caller, and here that may be any account that the call names.
         let mut accounts = vec![old.call.from];
         rewrite(old.world, old.call, |_, leaf| accounts.extend(leaf.as_address()));
-        let calls = accounts.into_iter().flat_map(|from| {
-            [old.call.clone(), with_amount(old.world, old.call, U256::ZERO)].map(|call| Call { from, ..call })
+        let step = write.new.wrapping_sub(write.old);
+        let amounts = [U256::ZERO, write.new.abs_diff(write.old)];
+        let like = [old.call.clone()].into_iter().chain(amounts.map(|amount| with_amount(old.world, old.call, amount)));
+        let runs = like
+            .cartesian_product(accounts)
+            .map(|(call, from)| self.sibling_run(old.world, &old.before, &Call { from, ..call }));
+        // A sibling that moves the shared records the other way, as a deposit does beside a withdrawal, is no model.
+        let agrees = |sibling: &Trace| {
+            let mut shared = sibling
+                .changes
+                .iter()
+                .cartesian_product(&old.trace.changes)
+                .filter(|(a, b)| (a.address, a.slot) == (b.address, b.slot));
+            shared.all(|(theirs, ours)| (theirs.after > theirs.before) == (ours.after > ours.before))
+        };
+        let as_in_sibling = runs.filter(agrees).any(|sibling| {
+            let booked = self.booked(&sibling);
+            let mut changes = sibling.changes.iter().filter(|it| booked.contains(&it.slot));
+            changes.any(|it| {
+                (it.before, it.after) == (write.before, write.new) || it.after.wrapping_sub(it.before) == step
+            })
         });
-        let mut sibling = calls.flat_map(|call| self.sibling_run(old.world, &old.before, &call).changes);
-        let as_in_sibling = sibling.any(|it| (it.before, it.after) == (write.before, write.new));
-        let mut amounts: Vec<U256> =
-            old.trace.accesses.iter().filter_map(|it| Some(it.written?.abs_diff(it.value))).collect();
-        amounts
-            .push(old.trace.transfers().filter(|frame| frame.from == old.world.target).map(|frame| frame.value).sum());
-        amounts.extend(old.trace.transfers().map(|frame| frame.value));
-        rewrite(old.world, old.call, |_, leaf| amounts.extend(leaf.as_uint().map(|(amount, _)| amount)));
-        as_in_sibling || amounts.contains(&write.new.abs_diff(write.old))
+        let own = old.trace.accesses.iter().filter(|it| it.address == old.world.target);
+        let steps: Vec<U256> = own.filter_map(|it| Some(it.written?.wrapping_sub(it.value))).collect();
+        let falls = steps.iter().filter(|step| step.bit(255)).fold(U256::ZERO, |sum, step| sum.wrapping_add(*step));
+        as_in_sibling || steps.contains(&step) || falls == step
     }
 }
 

@@ -78,7 +78,7 @@ impl Trigger for Initializer {
                 self.role.may_lack(world, &mut old.before, old.call)
             } else {
                 if self.starts_world {
-                    is_initialized(world, &old.before)
+                    is_initialized(world, &old.before) || old.history.iter().any(|past| past.call.to == world.target)
                 } else {
                     overwrites(world, old.trace)
                         || old.history.iter().any(|past| self.entries.include(world, &past.call))

@@ -4,7 +4,8 @@ use alloy_primitives::B256;
 use itertools::Itertools;
 use salve_harness::world::written;
 use salve_solidity::model::{
-    Callee, Env, Expr, ExprKind, Function, FunctionId, Model, Node, Span, StmtKind, Type, VariableId, VariableKind,
+    BinaryOp, Callee, Env, Expr, ExprKind, Function, FunctionId, Model, Node, Span, StmtKind, Type, VariableId,
+    VariableKind,
 };
 
 use super::target::Target;
@@ -104,7 +105,25 @@ pub(super) fn named_holder(target: &Target<'_>, intended: &[Guard]) -> Option<Va
     let rank = |&id: &VariableId| {
         (!namesakes.contains(&&model[id].name), !step.is_some_and(|site| mentions(model, site.statement, id)))
     };
-    accounts(target.detection.entry).min_by_key(rank).filter(|_| intended.iter().all(asks_about_account))
+    // A sibling that lets the named account act for itself shows whose consent counts, whatever roles there are.
+    let mut sibling_asks = false;
+    for sibling in model.entries(target.contract).into_iter().filter(|it| it.id != target.detection.entry) {
+        sibling.walk_exprs(&mut |expr| {
+            if let ExprKind::Binary { op: BinaryOp::Eq | BinaryOp::Ne, left, right, .. } = &expr.kind {
+                let is_pair = |caller: &Expr, named: &Expr| {
+                    matches!(caller.kind, ExprKind::Env(Env::MsgSender))
+                        && accounts(sibling.id).any(|id| {
+                            named.as_variable() == Some(id)
+                                && accounts(target.detection.entry).any(|ours| model[ours].name == model[id].name)
+                        })
+                };
+                sibling_asks |= is_pair(left, right) || is_pair(right, left);
+            }
+        });
+    }
+    accounts(target.detection.entry)
+        .min_by_key(rank)
+        .filter(|_| sibling_asks || intended.iter().all(asks_about_account))
 }
 
 /// A modifier of the faulty function that looks at the caller and cannot stop anyone.

@@ -110,7 +110,9 @@ impl Probe {
             (Facts::Unchecked { .. }, _) if let Some(unsent) = unsent::Unsent::new(&target) => Box::new(unsent),
             (Facts::Unchecked { .. }, _) => Box::new(unchecked::Unchecked::new(&target)),
             (Facts::Arithmetic(wrap), _) => Box::new(arithmetic::Arithmetic::new(&target, *wrap)?),
-            (Facts::SignatureReplay { missing, .. }, _) => Box::new(signature::SignatureReplay::new(&target, *missing)),
+            (Facts::SignatureReplay { missing, .. }, _) => {
+                Box::new(signature::SignatureReplay::new(&target, *missing, author))
+            }
             (Facts::StaleOracle { sibling_check, max_age, .. }, _) => {
                 Box::new(oracle::StaleOracle::new(&target, *max_age, *sibling_check))
             }

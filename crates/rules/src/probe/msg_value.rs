@@ -12,7 +12,7 @@ use salve_harness::{
 
 use super::{
     Rule,
-    arguments::{decode, encode},
+    arguments::{decode, encode, rewrite},
     target::{Entries, Target, at_once, function_name, trial},
 };
 
@@ -69,6 +69,7 @@ fn priced(world: &World, evm: &mut Evm, call: &Call) -> Option<Vec<Call>> {
         let against = compared.iter().filter(|it| it.left == item.value || it.right == item.value);
         let mut prices: Vec<U256> =
             against.flat_map(|it| [it.left, it.right]).chain([U256::ZERO, item.value]).collect();
+        rewrite(world, &item, |_, leaf| prices.extend(leaf.as_uint().map(|(amount, _)| amount)));
         prices.sort_unstable();
         prices.dedup();
         let full = holdings(world, evm, &[&item]);
@@ -133,6 +134,12 @@ impl Trigger for MsgValueLoop {
         let Some(priced) = priced(world, &mut old.before, &call) else { return false };
         let share = call.value / U256::from(priced.len());
         let shared: Vec<Call> = priced.iter().map(|item| item.clone().with_value(share)).collect();
+        let kinds = |trace: &salve_evm::Trace| {
+            trace.logs.iter().map(|log| log.data.topics().first().copied()).collect::<Vec<_>>()
+        };
+        if old.trace.succeeded() && kinds(old.trace) != kinds(new.trace) {
+            return false;
+        }
         let got = holdings(world, &mut new.before, &[&call]);
         let mut ways = [priced, shared].into_iter().filter(|items| total(items) <= call.value);
         ways.any(|items| {

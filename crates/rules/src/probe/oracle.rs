@@ -20,7 +20,7 @@ use crate::analysis::Site;
 /// With no limit in the old code, a fix may choose any that is at least this long.
 const SHORTEST_LIMIT: u64 = 60;
 /// And none is longer than this.
-const LONGEST_LIMIT: u64 = 30 * 86_400;
+const LONGEST_LIMIT: u64 = 7 * 86_400;
 
 sol! {
     function latestRoundData() returns (uint80 round, int256 answer, uint256 startedAt, uint256 updatedAt, uint80 answeredIn);
@@ -70,6 +70,10 @@ fn answers(world: &World, evm: &mut Evm, trace: &Trace, site: &Pcs) -> Vec<Answe
 }
 
 impl Rule for StaleOracle {
+    fn caveat(&self) -> Option<String> {
+        self.limit.is_none().then(|| "whether the patch's limit on a price's age fits the feed's heartbeat".to_owned())
+    }
+
     /// An answer that is just within the contract's own limit must still do.
     fn overreach(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
         let (last, first) = witness.calls.split_last()?;

@@ -17,7 +17,7 @@ use salve_solidity::model::FunctionId;
 use super::{
     Rule,
     arguments::{rewrite, with_amount},
-    target::{Entries, Target, account_name, function_name, names, simulate, trial, word},
+    target::{Entries, Target, account_name, at_once, function_name, names, simulate, trial, word},
 };
 
 /// A wallet that is given less cannot write to storage, and so cannot do anything by re-entering.
@@ -74,8 +74,13 @@ impl Rule for Reentrancy {}
 impl Trigger for Reentrancy {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let reentered = old.trace.reentries(old.world.target).next().is_some();
-        let scripted = matches!(old.call.callback, Callback::Reenter(_));
-        if reentered && scripted { Allowed::for_reentry(old.call) } else { Vec::new() }
+        let (Callback::Reenter(reentry), true) = (&old.call.callback, reentered) else { return Vec::new() };
+        // A call that works only thanks to its re-entry, as a loan that is repaid in the callback does, is honest use.
+        let is_the_bug =
+            self.entries.entered(old.world, old.call, old.trace) && self.reentries.select(old.world, &reentry.data);
+        let alone = at_once(old.call).with_callback(Callback::Accept);
+        let is_required = !is_the_bug && old.trace.succeeded() && !simulate(&mut old.before, &alone).succeeded();
+        if is_required { Vec::new() } else { Allowed::for_reentry(old.call) }
     }
 }
 

@@ -10,10 +10,12 @@ use salve_harness::{
     world::World,
 };
 
+use salve_solidity::model::{Mutability, Type, VariableId};
+
 use super::{
-    Rule,
+    Author, Rule,
     arguments::{decode, rewrite},
-    target::{Entries, Target, function_name, in_callback, is_untouched, simulate},
+    target::{Entries, Target, function_name, in_callback, is_untouched, names, simulate},
 };
 use crate::detect::Replay;
 
@@ -26,15 +28,24 @@ pub(super) struct SignatureReplay {
     unsigned: Option<usize>,
     /// The old code checks a mark of its own, which is what a right fix sets.
     has_marks: bool,
+    /// Nothing says that it is for one use: its holder pays, and it has no number beside, at most, an expiry.
+    may_be_a_pass: bool,
 }
 
 impl SignatureReplay {
-    pub(super) fn new(target: &Target<'_>, missing: Replay) -> Self {
+    pub(super) fn new(target: &Target<'_>, missing: Replay, author: Author) -> Self {
         let parameters = &target.model[target.detection.entry].parameters;
         let unsigned = parameters.iter().position(|&parameter| missing == Replay::UnsignedParameter(parameter));
         let has_marks =
             matches!(target.detection.facts, crate::detect::Facts::SignatureReplay { sibling_mark: Some(_), .. });
-        Self { entries: target.entries.clone(), missing, unsigned, has_marks }
+        let is_plain = |&id: &VariableId| !matches!(target.model[id].ty, Type::Uint(9..) | Type::Struct(_));
+        let is_payable = target.model[target.detection.entry].mutability == Mutability::Payable;
+        let may_be_a_pass = author == Author::Salve
+            && missing == Replay::NotConsumed
+            && !has_marks
+            && is_payable
+            && parameters.iter().filter(|id| !is_plain(id)).count() <= 1;
+        Self { entries: target.entries.clone(), missing, unsigned, has_marks, may_be_a_pass }
     }
 }
 
@@ -87,6 +98,10 @@ fn mirrored(call: &Call, recovery: &Recovery) -> Option<Call> {
 }
 
 impl Rule for SignatureReplay {
+    fn doubt(&self) -> Option<String> {
+        self.may_be_a_pass.then(|| "the signature may be a pass that is meant to be used again".to_owned())
+    }
+
     fn caveat(&self) -> Option<String> {
         let unrecorded =
             "signatures that the old code accepted: it kept no record, so each works once more after an upgrade";
@@ -105,9 +120,15 @@ impl Trigger for SignatureReplay {
         let Some(recovery) = valid(old.trace).filter(|_| entered) else { return Vec::new() };
         let own = nonces(world, old.call);
         let signed_before = old.history.iter().filter(|past| !past.recoveries.is_empty());
+        // Users who sign for themselves each have nonces of their own; those of an office outlive its holder.
+        let signs_for_itself =
+            recovery.signer.is_some_and(|signer| signer == old.call.from || names(&old.call.data, signer));
+        let by_same_signer = |past: &Past| past.recoveries.iter().any(|used| used.signer == recovery.signer);
         let nonce_used = !self.has_marks
             && !own.is_empty()
-            && signed_before.into_iter().any(|past| nonces(world, &past.call) == own);
+            && signed_before
+                .into_iter()
+                .any(|past| nonces(world, &past.call) == own && (!signs_for_itself || by_same_signer(past)));
         let is_mirrored = U256::from_be_bytes(recovery.s.0) > CURVE_ORDER >> 1;
         if was_used(old.history, &recovery) || nonce_used || is_mirrored { vec![Allowed::Revert] } else { Vec::new() }
     }

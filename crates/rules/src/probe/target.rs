@@ -8,7 +8,7 @@ use salve_harness::{
     witness::Gauge,
     world::World,
 };
-use salve_solidity::model::{ContractId, Expr, FunctionId, Model, Span, VariableId, Visibility};
+use salve_solidity::model::{ContractId, Expr, FunctionId, Model, Span, Type, VariableId, VariableKind, Visibility};
 
 use crate::detect::{Detection, Facts};
 
@@ -115,14 +115,39 @@ impl<'a> Target<'a> {
 
     /// The slot of a state variable, and the bit at which it starts there.
     pub(super) fn slot(&self, variable: VariableId) -> Option<(U256, usize)> {
+        if !self.world.subject.artifact().storage_layout["storage"].is_array() {
+            return self.declared_slot(variable);
+        }
         let position = self.model.state_variables(self.contract).position(|known| known.id == variable)?;
         let entry = self.world.subject.artifact().storage_layout["storage"].get(position)?;
         let entry = Some(entry).filter(|entry| entry["label"] == self.model[variable].name.as_str())?;
         Some((entry["slot"].as_str()?.parse().ok()?, 8 * usize::try_from(entry["offset"].as_u64()?).ok()?))
     }
 
+    /// Old compilers report no layout. This follows theirs up to the first struct or fixed array.
+    fn declared_slot(&self, variable: VariableId) -> Option<(U256, usize)> {
+        let (mut slot, mut used) = (0_u64, 0_usize);
+        for known in self.model.state_variables(self.contract) {
+            let bits = match known.ty {
+                Type::Bool | Type::Enum(_) => 8,
+                Type::Address | Type::Contract(_) => 160,
+                Type::Uint(bits) | Type::Int(bits) => usize::from(bits),
+                Type::FixedBytes(bytes) => 8 * usize::from(bytes),
+                Type::Bytes | Type::String | Type::Mapping(..) | Type::Array(_, None) => 256,
+                _ => return None,
+            };
+            if used + bits > 256 {
+                (slot, used) = (slot + 1, 0);
+            }
+            if known.id == variable {
+                return Some((U256::from(slot), used));
+            }
+            used += bits;
+        }
+        None
+    }
+
     pub(super) fn setting(&self, variable: VariableId) -> Option<Setting> {
-        use salve_solidity::model::{Type, VariableKind};
         let declared = &self.model[variable];
         let bits = match declared.ty {
             Type::Uint(bits) => usize::from(bits),
@@ -217,6 +242,19 @@ pub(super) fn at_once(call: &Call) -> Call {
 /// Whether the old code left the cell alone, apart from what a call that re-entered it may have done.
 pub(super) fn is_untouched(old: &Run<'_>, write: &ExtraWrite) -> bool {
     write.old == write.before || old.trace.reentries(old.world.target).any(|frame| !frame.undone)
+}
+
+/// Makes the earlier calls again on the old code, each at its own time, and gives the state that they leave.
+pub(super) fn relive(old: &World, history: &[Past], mut see: impl FnMut(&Past, Trace, &mut Evm)) -> Evm {
+    let began_bare =
+        |(_, start): &&(Evm, Call)| history.first().is_some_and(|first| first.call.selector() == start.selector());
+    let mut evm = old.uninitialized.as_ref().filter(began_bare).map_or(&old.evm, |(bare, _)| bare).clone();
+    for past in history {
+        (evm.block.timestamp, evm.block.number) = (past.timestamp, past.block);
+        let trace = at_once(&past.call).run(&mut evm);
+        see(past, trace, &mut evm);
+    }
+    evm
 }
 
 pub(super) fn word(account: Address) -> U256 {

@@ -15,7 +15,7 @@ use salve_solidity::model::{FunctionId, Type, VariableId};
 use super::{
     Rule,
     arguments::rewrite,
-    target::{Entries, Setting, Target, function_name, simulate},
+    target::{Entries, Setting, Target, function_name, relive, simulate},
 };
 
 const DELAYS: std::ops::RangeInclusive<u64> = 60..=5 * 365 * 86_400;
@@ -62,21 +62,15 @@ impl Timelock {
 
     /// The earliest and the latest time that the old code suggests for this call.
     fn ready(&self, history: &[Past], call: &Call, now: &Evm) -> Option<(u64, u64)> {
-        let began_bare =
-            |(_, start): &&(Evm, Call)| history.first().is_some_and(|first| first.call.selector() == start.selector());
-        let mut evm =
-            self.old.uninitialized.as_ref().filter(began_bare).map_or(&self.old.evm, |(bare, _)| bare).clone();
         let mut earlier: Vec<(u64, Vec<Change>)> = Vec::new();
-        for past in history {
-            (evm.block.timestamp, evm.block.number) = (past.timestamp, past.block);
-            let changes = super::target::at_once(&past.call).run(&mut evm).changes;
+        let mut evm = relive(&self.old, history, |past, trace, _| {
             if self.queue.include(&self.old, &past.call) {
                 earlier.push((
                     past.timestamp,
-                    changes.into_iter().filter(|change| change.address == self.old.target).collect(),
+                    trace.changes.into_iter().filter(|it| it.address == self.old.target).collect(),
                 ));
             }
-        }
+        });
         evm.block = now.block;
         evm.cover(self.old.implementation);
         let trace = evm.simulate(&Tx { comparisons: true, callback: Default::default(), ..call.tx(&evm) });

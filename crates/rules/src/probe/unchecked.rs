@@ -14,7 +14,7 @@ use salve_harness::{
 
 use super::{
     Rule,
-    target::{Entries, Pcs, Target, account_name, function_name, outgoing, simulate, trial},
+    target::{Entries, Pcs, Target, account_name, function_name, outgoing, simulate, trial, word},
 };
 
 const STIPEND: u64 = 2300;
@@ -38,6 +38,11 @@ fn failed(frame: &Frame) -> bool {
     !frame.read_only && (!frame.succeeded() || frame.output.first_chunk() == Some(&[0; 32]))
 }
 
+/// Who a call pays: the account called, or for a token, the one in its first argument.
+fn payee(frame: &Frame) -> U256 {
+    frame.input.get(4..36).map_or(word(frame.to), U256::from_be_slice)
+}
+
 fn steer(from: Address, mock: Address, call: impl SolCall) -> Call {
     Call::new(from, mock, call.abi_encode())
 }
@@ -59,7 +64,11 @@ fn books(world: &World, trace: &Trace) -> (Vec<salve_evm::Change>, Vec<alloy_pri
     )
 }
 
-impl Rule for Unchecked {}
+impl Rule for Unchecked {
+    fn caveat(&self) -> Option<String> {
+        Some("the events of a call in which a payment fails and is kept owed".to_owned())
+    }
+}
 
 impl Trigger for Unchecked {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
@@ -110,12 +119,22 @@ impl Trigger for Unchecked {
             self.at_site(old.world, old.trace).filter(|frame| failed(frame)).map(amount).collect();
         amounts.push(amounts.iter().fold(U256::ZERO, |sum, amount| sum.saturating_add(*amount)));
         let paid = |trace: &Trace| trace.transfers().map(|frame| (frame.to, frame.value)).collect::<Vec<_>>();
+        let payees: Vec<U256> = self.at_site(old.world, old.trace).filter(|frame| failed(frame)).map(payee).collect();
+        let entry_of = |slot: U256| new.trace.preimages.iter().find(|it| slot.wrapping_sub(it.hash).bit_len() <= 8);
+        let is_payees_or_a_total = |slot: U256| {
+            let mut keys =
+                std::iter::successors(entry_of(slot), |entry| entry_of(entry.base)).filter_map(|entry| entry.key);
+            slot.bit_len() <= 16 || keys.any(|key| payees.contains(&key))
+        };
         paid(old.trace) == paid(new.trace)
             && old.trace.changes.iter().chain(&new.trace.changes).all(|change| {
                 let [was, is] = [&old.after, &new.after].map(|evm| evm.storage(change.address, change.slot));
                 is == was
                     || is == change.before
-                    || change.address == old.world.target && amounts.contains(&is.abs_diff(was))
+                    || change.address == old.world.target
+                        && amounts.contains(&is.abs_diff(was))
+                        && is >= was.min(change.before)
+                        && is_payees_or_a_total(change.slot)
             })
     }
 }

@@ -11,7 +11,7 @@ use salve_harness::{
 
 use super::{
     Rule,
-    target::{Entries, Target, account_name, function_name, same_shape, trial},
+    target::{Entries, Target, account_name, function_name, relive, same_shape, trial},
 };
 
 pub(super) struct FlashVote {
@@ -39,11 +39,23 @@ impl Trigger for FlashVote {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
         let (world, voter) = (old.world, old.call.from);
         let balances: Vec<Gauge> = tokens(world).map(|token| Gauge::tokens(token, voter)).collect();
-        let has_moved =
-            Gauge::read_all(&balances, &mut old.before) != Gauge::read_all(&balances, &mut world.evm.clone());
+        // The snapshot is no older than the block before the record that is voted on was made.
+        let mut held = vec![(0, Gauge::read_all(&balances, &mut world.evm.clone()))];
+        let mut made = None;
+        relive(world, old.history, |past, trace, evm| {
+            let is_read = |it: &Change| {
+                it.address == world.target
+                    && it.slot.bit_len() > 32
+                    && old.trace.accesses.iter().any(|read| read.slot == it.slot)
+            };
+            made = made.or(trace.changes.iter().any(is_read).then_some(past.block));
+            held.push((past.block, Gauge::read_all(&balances, evm)));
+        });
+        let since = held.iter().rposition(|(block, _)| made.is_some_and(|made| *block < made)).unwrap_or(0);
+        let present = Gauge::read_all(&balances, &mut old.before);
+        let has_moved = held[since..].iter().any(|(_, then)| *then != present);
         // A past balance cannot be asked for in the block that is still open.
-        let is_same_block =
-            old.history.iter().any(|past| past.call.to == world.target && past.block == old.before.block.number);
+        let is_same_block = made == Some(old.before.block.number);
         match (self.entries.entered(world, old.call, old.trace), has_moved, is_same_block) {
             (true, true, _) => vec![Allowed::Revert, Allowed::Declared],
             (true, false, true) => vec![Allowed::Revert],
