@@ -106,7 +106,6 @@ pub(super) fn require<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         (StmtKind::Expr(whole), None) if whole.span == expr.span && !call.is_made && !case.file().at_least(5, 0) => {
             let check = check_success(&mut draft, call, Condition::is_true(code![expr.span, "()"]));
             draft.replace_stmt(stmt.span, check);
-            draft.changes_honest_use("a payment that was set up and never made is now made");
         }
         (StmtKind::Expr(whole), None) if whole.span == expr.span && expr.ty == Type::Bool => {
             let check = check_success(&mut draft, call, Condition::is_true(expr.span));
