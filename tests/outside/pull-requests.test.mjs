@@ -4,19 +4,7 @@ import { test } from "node:test";
 import { billing } from "./support/billing.mjs";
 import { chats } from "./support/chats.mjs";
 import { git, github } from "./support/github.mjs";
-import {
-  anvilProgram,
-  example,
-  filesIn,
-  PROXY,
-  rpc,
-  salve,
-  scratch,
-  server,
-  start,
-  until,
-  VAULT,
-} from "./support/salve.mjs";
+import { example, filesIn, loopback, PROXY, rpc, salve, scratch, server, until, VAULT } from "./support/salve.mjs";
 import { alert, SECRETS, signed } from "./support/senders.mjs";
 
 const CONTRACT = { "foundry.toml": "[profile.default]\n", "src/Vault.sol": VAULT };
@@ -36,9 +24,16 @@ test("a signed alert leads to a heal, an approval, an upgrade, a pull request an
   const folder = scratch(t, { "salve.toml": hub.settings + chat.settings + service });
   const dev = await server(t, folder, {}, "dev");
 
-  // A fork is not a local chain, so nothing is sent to it without two signatures.
-  const anvil = await anvilProgram(folder);
-  const node = `http://${await start(t, folder, ["--port", "0", "--fork-url", dev.chain], {}, anvil).said(/Listening on (\S+)\n/)}`;
+  // A node that does not say it is anvil is not local, so nothing is sent to it without two signatures.
+  const node = await loopback(t, async ({ raw, json }) => {
+    if (json().method === "web3_clientVersion") return [200, { jsonrpc: "2.0", id: json().id, result: "Geth/v1.16.0" }];
+    const reply = await fetch(dev.chain, {
+      method: "POST",
+      headers: { "content-type": "application/json" },
+      body: raw,
+    }).catch(() => {});
+    return reply ? [200, await reply.json()] : [502, ""];
+  });
   const [, first, second] = await rpc(node, "eth_accounts");
   const approvers = `[approvals.approvers]\nfirst = "${first}"\nsecond = "${second}"\n[monitor]\nmin_seconds = 0\n`;
   const own = scratch(t, { "salve.toml": hub.settings + chat.settings + service + approvers });

@@ -127,6 +127,10 @@ impl Chain {
         if self.network.local {
             return Ok(true);
         }
+        // A fork stands for a real chain, on which the bug is still open.
+        if crate::network::is_development(&self.network.client) {
+            return Ok(false);
+        }
         match self.rpc.request::<Option<Block<B256>>>("eth_getBlockByNumber", json!(["finalized", false])).await {
             Ok(Some(finalized)) => Ok(finalized.number >= block),
             Ok(None) | Err(ChainError::Rejected { .. }) => Ok(self.rpc.head().await? >= block + FINAL_DEPTH),

@@ -21,7 +21,7 @@ impl Network {
     pub(crate) async fn identify(rpc: &Rpc, private: Option<&Rpc>) -> Result<Self> {
         let chain_id = rpc.request::<U64>("eth_chainId", json!([])).await?.to();
         let client = optional(rpc, "web3_clientVersion", json!([])).await?.as_str().unwrap_or("unknown").to_owned();
-        let is_development = client.starts_with("anvil") || client.starts_with("HardhatNetwork");
+        let is_development = is_development(&client);
         // anvil answers to Hardhat's name for this too.
         let metadata = if is_development { optional(rpc, "hardhat_metadata", json!([])).await? } else { Value::Null };
         let fork = &metadata["forkedNetwork"];
@@ -41,6 +41,10 @@ impl Network {
             identity: format!("{chain_id}-{:x}", keccak256(origin.to_string())),
         })
     }
+}
+
+pub(crate) fn is_development(client: &str) -> bool {
+    client.starts_with("anvil") || client.starts_with("HardhatNetwork")
 }
 
 async fn optional(rpc: &Rpc, method: &str, params: Value) -> Result<Value> {

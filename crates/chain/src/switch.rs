@@ -160,6 +160,11 @@ impl Chain {
         let (call, gas) = self.simulate(head, move |evm| simulated.run(evm)).await??;
 
         let expects = Expectation { proxy: proxy.address, kind: proxy.kind, implementation: proxy.implementation };
+        // Code that is deployed and then not switched to would show the bug and leave it open.
+        let deployments: Vec<_> = switch.pending_calls().into_iter().map(Into::into).collect();
+        if !deployments.is_empty() && self.transactions(errand.job)?.is_empty() {
+            self.afford_all(step, &deployments, gas + gas / 2, head).await?;
+        }
         let mut simulated_gas = None;
         for Deployment { step, pending, .. } in switch.deployments {
             if let Some(call) = pending {

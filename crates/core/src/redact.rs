@@ -7,10 +7,13 @@ use regex::{Captures, Regex};
 const MASK: &str = "[redacted]";
 
 /// In each pattern, the group `keep` stays and the rest of the match goes.
-const PATTERNS: [&str; 8] = [
+const PATTERNS: [&str; 10] = [
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
     r"(?P<keep>\b[a-z][a-z0-9+]*://[^\s/:@]*:)[^\s/@]+@",
     r"(?P<keep>(?i-u:\b(?:bearer|basic) ))[A-Za-z0-9._~+/=-]{12,}",
+    r"(?P<keep>(?i-u:authorization: *token ))[A-Za-z0-9._~+/=-]+",
+    // These hold spaces, so they go to the end of the line.
+    r#"(?P<keep>(?i-u:(?:mnemonic|seed[ _-]?phrase|cookie)[ \t]*[:=][ \t]*))[^\s"'][^\r\n]*"#,
     concat!(
         r#"(?P<keep>(?i-u:(?:secret|token|passw(?:or)?d|pwd|mnemonic|seed[ _-]?phrase|credentials?|cookie"#,
         r#"|(?:api|private|access|secret|signing|service[_-]?role)[ _-]?key)\\?["']?[ \t]*[:=][ \t]*))"#,
@@ -23,7 +26,7 @@ const PATTERNS: [&str; 8] = [
     ),
     // Webhook and RPC URLs carry their secret in the path.
     r"(?P<keep>hooks\.slack\.com/|discord(?:app)?\.com/api/webhooks/)[A-Za-z0-9/_-]+",
-    r"(?P<keep>https?://[A-Za-z0-9.-]+/(?:v[0-9]/)?)[A-Za-z0-9_-]{32,}",
+    r"(?P<keep>(?:https?|wss?)://[A-Za-z0-9.-]+/(?:ws/)?(?:v[0-9]/)?)[A-Za-z0-9_-]{32,}",
     r"(?P<keep>[?&](?i-u:key|sig|signature)=)[^\s&\x22']+",
 ];
 
@@ -64,6 +67,9 @@ mod tests {
             ("postgres://app:hunter2@db/main".to_owned(), "postgres://app:[redacted]@db/main"),
             ("Authorization: Bearer abcdefghijklmnop".to_owned(), "Authorization: Bearer [redacted]"),
             (r#"{"api_key": "a b", "n": 1}"#.to_owned(), r#"{"api_key": "[redacted]", "n": 1}"#),
+            ("MNEMONIC=one two three\nnext".to_owned(), "MNEMONIC=[redacted]\nnext"),
+            ("Authorization: Token abc".to_owned(), "Authorization: Token [redacted]"),
+            (format!("wss://rpc.example/ws/v3/{}", "k".repeat(32)), "wss://rpc.example/ws/v3/[redacted]"),
             ("DB_PASSWORD=x1 next".to_owned(), "DB_PASSWORD=[redacted] next"),
             (format!("with sk_live_{}", "a".repeat(24)), "with [redacted]"),
             (format!("invalid signer 0x{key}"), "invalid signer [redacted]"),

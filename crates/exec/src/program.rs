@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{ExecError, Running, Sandbox, running::Group};
+use crate::{ExecError, Running, Sandbox, running::Group, sandbox::Reach};
 
 /// All that a child inherits, so that no key reaches one.
 const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TMPDIR", "TZ"];
@@ -30,7 +30,7 @@ pub struct Program {
     timeout: Duration,
     memory: Option<u64>,
     sandbox: Option<Sandbox>,
-    loopback: bool,
+    reach: Reach,
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +69,7 @@ impl Program {
             timeout: DEFAULT_TIMEOUT,
             memory: None,
             sandbox: None,
-            loopback: false,
+            reach: Reach::Nothing,
         }
     }
 
@@ -117,7 +117,13 @@ impl Program {
 
     /// In its sandbox, gives it a loopback network of its own, for tests that start servers.
     pub fn private_loopback(mut self) -> Self {
-        self.loopback = true;
+        self.reach = Reach::OwnLoopback;
+        self
+    }
+
+    /// In its sandbox, leaves it the network, so that only its files are confined.
+    pub fn keep_network(mut self) -> Self {
+        self.reach = Reach::Network;
         self
     }
 
@@ -141,7 +147,7 @@ impl Program {
             command.current_dir(folder);
         }
         let child = match &self.sandbox {
-            Some(sandbox) => sandbox.clone().with_program(&path).spawn(&mut command, self.loopback)?,
+            Some(sandbox) => sandbox.clone().with_program(&path).spawn(&mut command, self.reach)?,
             None => command.spawn(),
         };
         Ok(Running::new(child.map_err(|cause| self.io_error(cause))?, group))

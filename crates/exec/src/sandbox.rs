@@ -15,6 +15,13 @@ pub struct Sandbox {
     pub write: Vec<PathBuf>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Nothing,
+    OwnLoopback,
+    Network,
+}
+
 impl Sandbox {
     /// Lets the confined program start this one.
     #[must_use]
@@ -25,13 +32,13 @@ impl Sandbox {
 
     /// Starts `command` from a confined thread: the child inherits the confinement, and the rest of salve is untouched.
     #[cfg(target_os = "linux")]
-    pub(crate) fn spawn(&self, command: &mut Command, loopback: bool) -> Result<io::Result<Child>, ExecError> {
-        if loopback {
+    pub(crate) fn spawn(&self, command: &mut Command, reach: Reach) -> Result<io::Result<Child>, ExecError> {
+        if reach == Reach::OwnLoopback {
             linux::private_network(command);
         }
         let confined = || -> Result<io::Result<Child>, Box<dyn std::error::Error + Send + Sync>> {
             linux::restrict_files(self)?;
-            linux::restrict_system_calls(loopback)?;
+            linux::restrict_system_calls(reach != Reach::Nothing)?;
             Ok(command.spawn())
         };
         std::thread::scope(|scope| scope.spawn(confined).join())
@@ -40,7 +47,7 @@ impl Sandbox {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub(crate) fn spawn(&self, _: &mut Command, _: bool) -> Result<io::Result<Child>, ExecError> {
+    pub(crate) fn spawn(&self, _: &mut Command, _: Reach) -> Result<io::Result<Child>, ExecError> {
         Err(ExecError::NoSandbox(format!("this is {}", std::env::consts::OS)))
     }
 }
@@ -93,6 +100,8 @@ mod linux {
         "/etc/mime.types",
         "/etc/nsswitch.conf",
         "/etc/passwd",
+        "/etc/pki/tls/certs",
+        "/etc/resolv.conf",
         "/etc/ssl/certs",
         "/etc/ssl/openssl.cnf",
         "/proc/cpuinfo",
@@ -136,12 +145,12 @@ mod linux {
         Ok(())
     }
 
-    /// Never a Unix socket, which reaches daemons; socket pairs still work. Internet sockets only in a private network.
-    pub(super) fn restrict_system_calls(loopback: bool) -> Outcome {
+    /// Never a Unix socket, which reaches daemons; socket pairs still work.
+    pub(super) fn restrict_system_calls(internet_sockets: bool) -> Outcome {
         let other_than =
             |family: i32| SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, family as u64);
         let mut sockets = Vec::new();
-        if loopback {
+        if internet_sockets {
             let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].map(other_than);
             sockets.push(SeccompRule::new(families.into_iter().collect::<Result<_, _>>()?)?);
         }

@@ -9,7 +9,7 @@ export async function billing(t, more = "") {
   const hub = await github(t, files);
   const vendor = { document: files["vendor-old.yaml"], reads: 0 };
   const url = await loopback(t, () => (vendor.reads++, [200, vendor.document]));
-  const service = `[services.billing]\nrepository = "team/app"\ncheck = "node --test"\nspecs = ["${url}/openapi.yaml"]\n${more}\n`;
+  const service = `[services.billing]\nrepository = "team/app"\ninstall = "touch installed && ! cat /proc/$PPID/environ"\ncheck = "test -f installed && node --test"\nspecs = ["${url}/openapi.yaml"]\n${more}\n`;
   /** The vendor changes, once salve has seen how it was. */
   async function change() {
     await until("a look at the vendor's document", () => vendor.reads);

@@ -55,8 +55,8 @@ export async function until(what, probe) {
   assert.fail(`gave up waiting for ${what}`);
 }
 
-export function start(t, cwd, args, env = {}, program = BINARY) {
-  const child = spawn(program, args, options(cwd, env));
+export function start(t, cwd, args, env = {}) {
+  const child = spawn(BINARY, args, options(cwd, env));
   const exited = once(child, "close");
   let output = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (chunk) => (output += chunk));
@@ -132,17 +132,4 @@ export async function rpc(url, method, ...params) {
   ).json();
   assert.equal(error, undefined);
   return result;
-}
-
-/** The anvil that salve has installed for itself. */
-export async function anvilProgram(cwd) {
-  const packages = join((await salve(cwd, ["doctor"])).stdout.match(/ cache +(.+)/)[1], "npm");
-  const folder = join(
-    packages,
-    readdirSync(packages).find((name) => /anvil.*\d$/.test(name)),
-  );
-  return join(
-    folder,
-    readdirSync(folder, { recursive: true }).find((name) => name.endsWith("bin/anvil") && !name.includes(".bin")),
-  );
 }

@@ -18,6 +18,8 @@ struct Written<'a> {
     literals: Vec<Syntax<'a>>,
     /// Later statements such as `payload["note"] = note`, as entries whose `whole` is the target.
     assigned: Vec<Entry<'a>>,
+    /// The keys that the code reads back from it.
+    read: Vec<&'a str>,
     /// Some of it comes from where it cannot be followed.
     partial: bool,
 }
@@ -46,7 +48,14 @@ impl<'a> Written<'a> {
         } else {
             let values = code.values_of(node);
             let variables = values.iter().filter_map(|value| value.parent()?.binding()).map(|(to, _)| to);
-            self.assigned.extend(variables.flat_map(Syntax::uses).filter_map(assignment_to).collect::<Vec<_>>());
+            for used in variables.flat_map(Syntax::uses) {
+                let accessed =
+                    || used.ancestors().take(2).find_map(Syntax::access).filter(|(object, _)| *object == used);
+                match assignment_to(used) {
+                    Some(entry) => self.assigned.push(entry),
+                    None => self.read.extend(accessed().map(|(_, key)| key.key_name())),
+                }
+            }
             values
         };
         self.partial |= sources.is_empty() || depth == 0;
@@ -157,8 +166,13 @@ pub(super) fn follow<'a>(code: &'a Codebase, site: &Site<'a>, side: Side, effect
                 .into_iter()
                 .filter(|entry| Some(entry.name) == from.last().map(String::as_str))
                 .collect();
+            if holder.read.contains(&from[from.len() - 1].as_str()) {
+                return Err("the code also reads this field back from the payload; what should it read now?".to_owned());
+            }
             let mut edits = Vec::new();
             for entry in &entries {
+                let mut written = code.values_of(entry.value).into_iter().chain([entry.value]);
+                written.try_for_each(|value| spelling::is_unscaled(value, conversion.filter(|_| from == to)))?;
                 edits.extend(move_entry(*entry, from.len() - 1 - shared, &to[shared..], conversion)?);
             }
             for (literal, start, name) in

@@ -13,6 +13,17 @@ const DECODERS: [&str; 10] = ["json", "text", "read", "decode", "loads", "load",
 const ENVELOPES: [&str; 4] = ["data", "body", "text", "content"];
 const SAME_ITEMS: [&str; 6] = ["filter", "slice", "sort", "sorted", "list", "reversed"];
 const PER_ITEM: [&str; 8] = ["map", "forEach", "filter", "find", "some", "every", "flatMap", "reduce"];
+const UNFOLLOWED: [&str; 9] = [
+    "spread_element",
+    "dictionary_splat",
+    "list",
+    "array",
+    "tuple",
+    "pair",
+    "keyword_argument",
+    "comparison_operator",
+    "binary_expression",
+];
 const MOST_STEPS: usize = 2_000;
 
 #[derive(Clone)]
@@ -39,6 +50,8 @@ struct Reader<'a> {
     pending: Vec<(Syntax<'a>, Value)>,
     /// Each access or destructured entry, with the path that it reads.
     reads: Vec<(Syntax<'a>, Vec<String>)>,
+    /// Where a part of it goes on in a way that is not followed.
+    escapes: Vec<(Syntax<'a>, Vec<String>)>,
     /// The TypeScript types that the code gives to parts of it.
     types: Vec<(Syntax<'a>, Vec<String>)>,
 }
@@ -47,7 +60,8 @@ impl<'a> Reader<'a> {
     fn run(code: &'a Codebase, site: &Site<'a>) -> Self {
         let start = (site.call.whole, Value { path: Vec::new(), enveloped: true });
         let declared = site.operation.fields(Side::Response);
-        let mut reader = Self { code, declared, pending: vec![start], reads: Vec::new(), types: Vec::new() };
+        let mut reader =
+            Self { code, declared, pending: vec![start], reads: Vec::new(), escapes: Vec::new(), types: Vec::new() };
         for _ in 0..MOST_STEPS {
             let Some((node, value)) = reader.pending.pop() else { break };
             reader.flow(node, value);
@@ -120,6 +134,8 @@ impl<'a> Reader<'a> {
             self.bind(parent.field(&["left"])?, value.step(EACH));
         } else if parent.field(&["operator"]).is_some_and(|operator| matches!(operator.text(), "or" | "||" | "??")) {
             self.pending.push((parent, value));
+        } else if parent.is(&UNFOLLOWED) {
+            self.escapes.push((node, value.path));
         } else if parent.is(&["return_statement", "arrow_function", "lambda"]) {
             let function = node.function()?;
             self.types.extend(function.field(&["return_type"]).map(|named| (named, value.path.clone())));
@@ -215,6 +231,27 @@ pub(super) fn follow<'a>(code: &'a Codebase, site: &Site<'a>, effect: &Effect) -
         Effect::Mapped { from, to, conversion } => {
             let shared =
                 from[..from.len() - 1].iter().zip(&to[..to.len() - 1]).take_while(|(one, other)| one == other).count();
+            let mentions = |node: &Syntax<'_>| {
+                let is_read = reader
+                    .reads
+                    .iter()
+                    .any(|(read, _)| node.ancestors().take(3).chain([*node]).any(|outer| outer == *read));
+                let name = &from[from.len() - 1];
+                node.is(&["string_content", "string_fragment", "property_identifier"])
+                    && !is_read
+                    && (node.text() == name || node.text().contains(&format!("{{{name}}}")))
+                    && !node.ancestors().take(2).filter_map(Syntax::entry).any(|entry| entry.name == name)
+            };
+            let mut escapes =
+                reader.escapes.iter().filter(|(_, path)| path.len() < from.len() && from.starts_with(path));
+            if let Some(left) = escapes.find_map(|(at, _)| at.file.root().descendants().find(mentions)) {
+                return Err(format!("{} may read this field by a way that cannot be followed; does it?", left.place()));
+            }
+            let rescaled = conversion.as_ref().filter(|_| from == to);
+            reads(from)
+                .iter()
+                .filter_map(|read| read.parent())
+                .try_for_each(|around| spelling::is_unscaled(around, rescaled))?;
             let (steps, to) = (from.len() - shared, &to[shared..]);
             let mut edits = reads(from)
                 .into_iter()

@@ -87,3 +87,15 @@ pub(super) fn restored(text: &str, python: bool, conversion: &Conversion) -> Res
         Conversion::Respelt(_) => return Err("which comparisons with this value should change?".to_owned()),
     })
 }
+
+/// A field that kept its name does not show whether the code has followed its change of unit already.
+pub(super) fn is_unscaled(value: Syntax<'_>, conversion: Option<&Conversion>) -> Result<(), String> {
+    match conversion {
+        Some(Conversion::Finer(factor) | Conversion::Coarser(factor))
+            if value.descendants().any(|part| part.text() == factor.to_string()) =>
+        {
+            Err(format!("{} already scales by {factor}; is the value in the new unit?", value.place()))
+        }
+        _ => Ok(()),
+    }
+}

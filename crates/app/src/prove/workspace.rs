@@ -50,11 +50,7 @@ impl Workspace {
             read: installed.chain(above).chain(user_packages()).collect(),
             write: vec![folder.path().to_owned()],
         };
-        // The interpreters on PATH, a virtual environment's included.
-        let path = env::var_os("PATH").unwrap_or_default();
-        let bins = env::split_paths(&path).filter(|folder| folder.is_absolute() && folder.ends_with("bin"));
-        let sandbox = bins.fold(sandbox, |sandbox, bin| sandbox.with_program(&bin.join(".any")));
-        Ok(Self { folder, sandbox, time_limit })
+        Ok(Self { folder, sandbox: with_interpreters(sandbox), time_limit })
     }
 
     /// Runs the team's own command line. Nothing from a log, a trace or a model is ever part of one.
@@ -82,10 +78,22 @@ fn user_packages() -> Option<PathBuf> {
     Some(env::home_dir()?.join(".local/lib"))
 }
 
-/// Runs a team's install command in a fresh clone of their own code. It needs the network, so it is not confined;
-/// no patch has been applied yet, and it is given no secret.
+/// Lets it run what is on PATH, a virtual environment included.
+fn with_interpreters(sandbox: Sandbox) -> Sandbox {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let bins = env::split_paths(&path).filter(|folder| folder.is_absolute() && folder.ends_with("bin"));
+    bins.fold(sandbox, |sandbox, bin| sandbox.with_program(&bin.join(".any")))
+}
+
+/// Runs a team's install command in a fresh clone, before any patch exists. It has the network, and no files but
+/// the clone's.
 pub fn install(clone: &std::path::Path, command: &str) -> Result<(), AppError> {
-    let output = Program::new("/bin/sh").args(["-c", command]).cwd(clone).timeout(Duration::from_secs(900)).run()?;
+    let home = tempfile::tempdir().map_err(|cause| AppError::Unwritable { path: env::temp_dir(), cause })?;
+    let sandbox =
+        with_interpreters(Sandbox { read: Vec::new(), write: vec![clone.to_owned(), home.path().to_owned()] });
+    let shell =
+        Program::new("/bin/sh").args(["-c", command]).cwd(clone).env("HOME", home.path()).env("TMPDIR", home.path());
+    let output = shell.sandbox(sandbox).keep_network().timeout(Duration::from_secs(900)).run()?;
     let failure = || AppError::Settings(format!("the install command failed with {}", redact(&output.failure())));
     output.status.success().then_some(()).ok_or_else(failure)
 }

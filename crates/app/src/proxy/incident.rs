@@ -61,7 +61,7 @@ async fn propose(proxy: &Proxy, exchange: Exchange, answer: &str) -> Result<(), 
     let new = Arc::new(new);
     *proxy.document.write() = new.clone();
     let Some(operation) = exchange.operation(&new) else { return Ok(()) };
-    let mut transform = Transform::derive(old.as_ref(), &new, &operation, &request);
+    let mut transform = Transform::derive(proxy.options.upstream.as_str(), old.as_ref(), &new, &operation, &request);
     let (broken, rewritten) = (violations(&new, &operation, &request), transform.request(&request));
     // A request that fits the schema was refused for another reason, such as a declined card.
     let known = proxy.options.transforms.all().iter().any(|known| known.id == transform.id);

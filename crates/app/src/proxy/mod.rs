@@ -94,8 +94,10 @@ pub async fn serve(listener: TcpListener, options: Options) -> Result<(), AppErr
 
 impl Proxy {
     fn reload(&self) {
-        *self.active.write() =
-            self.options.transforms.all().into_iter().filter(|transform| transform.state == State::Active).collect();
+        let applies = |transform: &Transform| {
+            transform.state == State::Active && transform.upstream == self.options.upstream.as_str()
+        };
+        *self.active.write() = self.options.transforms.all().into_iter().filter(applies).collect();
     }
 
     /// The active transform that changes this request, and the request as changed.

@@ -22,6 +22,8 @@ pub struct Transform {
     pub format: u32,
     pub id: String,
     pub state: State,
+    /// The vendor that it is for.
+    pub upstream: String,
     pub operation: String,
     pub changes: Vec<Change>,
     /// What was checked, or why it is blocked.
@@ -32,7 +34,13 @@ pub struct Transform {
 
 impl Transform {
     /// From a request that the vendor refused. Without the old document, the request itself stands for it.
-    pub(super) fn derive(old: Option<&Document>, new: &Document, operation: &Operation<'_>, request: &Value) -> Self {
+    pub(super) fn derive(
+        upstream: &str,
+        old: Option<&Document>,
+        new: &Document,
+        operation: &Operation<'_>,
+        request: &Value,
+    ) -> Self {
         let name = operation.name();
         let seen = Field::all_in(request);
         let mut changes = old.map(|old| old.changes_to(new)).unwrap_or_default();
@@ -49,10 +57,26 @@ impl Transform {
             |change: &&Change| matches!(&change.effect, Effect::Unclear { from, .. } if seen.contains_key(from));
         let mut notes: Vec<String> = changes.iter().filter(bears_on_request).map(Change::to_string).collect();
         changes.retain(|change| matches!(change.effect, Effect::Mapped { .. }));
+        // Under one name, an amount in the old unit cannot be told from one in the new.
+        let rescaled = |change: &&Change| matches!(&change.effect, Effect::Mapped { from, to, conversion: Some(Conversion::Finer(_) | Conversion::Coarser(_)) } if from == to);
+        notes.extend(
+            changes
+                .iter()
+                .filter(rescaled)
+                .map(|change| format!("{change}, and only the code can know which it sends")),
+        );
 
-        let id = blake3::hash(format!("{name}{}", json!(changes)).as_bytes()).to_hex()[..10].to_owned();
-        let mut transform =
-            Self { format: 1, id, state: State::Blocked, operation: name, changes, notes: Vec::new(), incident: None };
+        let id = blake3::hash(format!("{upstream}{name}{}", json!(changes)).as_bytes()).to_hex()[..10].to_owned();
+        let mut transform = Self {
+            format: 1,
+            id,
+            state: State::Blocked,
+            upstream: upstream.to_owned(),
+            operation: name,
+            changes,
+            notes: Vec::new(),
+            incident: None,
+        };
         match transform.request(request) {
             Some(rewritten) => notes.extend(violations(new, operation, &rewritten)),
             None => notes.push("no field of the request can be mapped".to_owned()),
@@ -87,12 +111,6 @@ impl Transform {
 
     fn mappings(&self, side: Side) -> impl DoubleEndedIterator<Item = (&[String], &[String], Option<&Conversion>)> {
         self.changes.iter().filter(move |change| change.side == side).filter_map(|change| match &change.effect {
-            // Under one name, an amount in the old unit cannot be told from one in the new, and would be scaled twice.
-            Effect::Mapped { from, to, conversion: Some(Conversion::Finer(_) | Conversion::Coarser(_)) }
-                if from == to =>
-            {
-                None
-            }
             Effect::Mapped { from, to, conversion } => Some((&from[..], &to[..], conversion.as_ref())),
             _ => None,
         })

@@ -11,6 +11,12 @@ use super::{
 const COMMONPLACE: [&str; 10] =
     ["id", "type", "object", "name", "url", "status", "created", "metadata", "description", "value"];
 
+/// Two names that differ in one of these words mean different things.
+const CONTRASTS: [&str; 16] = [
+    "no", "not", "non", "skip", "disable", "disabled", "exclude", "without", "hide", "min", "max", "net", "gross",
+    "first", "last", "previous",
+];
+
 #[derive(Clone, Copy)]
 pub(super) enum Evidence {
     Stated,
@@ -80,6 +86,22 @@ impl<'a> Stray<'a> {
         same_shape && self.list() == to.list() && (along || alone() || together())
     }
 
+    fn contrasts(&self, other: &Stray<'_>) -> bool {
+        let has = |stray: &Stray<'_>, word: &str| stray.name_words.iter().any(|own| own == word);
+        CONTRASTS.iter().any(|word| has(self, word) != has(other, word))
+    }
+
+    /// They share a word, or one name abbreviates the other.
+    fn is_named_like(&self, other: &Stray<'_>) -> bool {
+        let abbreviates = |short: &str, long: &str| {
+            let mut letters = long.chars();
+            short.chars().next() == long.chars().next()
+                && short.chars().all(|letter| letters.any(|next| next == letter))
+        };
+        let alike = |one: &String| other.name_words.iter().any(|word| abbreviates(one, word) || abbreviates(word, one));
+        self.name_words.iter().any(alike)
+    }
+
     /// Both are described, in words that have little in common.
     fn contradicts(&self, other: &Stray<'_>) -> bool {
         self.telling.intersection(&other.telling).count() * 3 < self.telling.len().min(other.telling.len())
@@ -96,6 +118,10 @@ impl Evidence {
         Self::SharedWord,
         Self::OnlyOneLeft,
     ];
+
+    pub(super) fn is_doubtful(self, from: &Stray<'_>, to: &Stray<'_>) -> bool {
+        matches!(self, Self::SharedWord | Self::OnlyOneLeft) && from.contrasts(to)
+    }
 
     pub(super) fn joins(self, from: &Stray<'_>, to: &Stray<'_>, side: Side) -> bool {
         let (before, after) = (from.field, to.field);
@@ -131,7 +157,10 @@ impl Evidence {
                 let shared = from.telling.intersection(&to.telling).count();
                 let alike = shared * 3 >= from.telling.len().max(to.telling.len()) * 2;
                 let same_form = before.format == after.format && before.allowed.is_empty() == after.allowed.is_empty();
-                let is_plausible = if after.required { !from.contradicts(to) } else { alike };
+                // An amount or a switch sent under the wrong name is accepted, and does harm.
+                let is_risky = side == Side::Request && after.kind != Kind::String && from.telling.is_empty();
+                let is_plausible =
+                    if after.required { !from.contradicts(to) } else { alike && (!is_risky || from.is_named_like(to)) };
                 are_siblings && same_kind && same_need && (same_form || before.observed) && is_plausible
             }
         }

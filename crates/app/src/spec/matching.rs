@@ -14,7 +14,7 @@ type Path = Vec<String>;
 struct Pairing {
     from: Path,
     options: Vec<Path>,
-    /// Another old field has an equal claim.
+    /// Another old field has an equal claim, or the names suggest different things.
     contested: bool,
 }
 
@@ -123,7 +123,8 @@ fn strongest_pairings(old: &Fields<'_>, new: &Fields<'_>, taken: &BTreeSet<Path>
         let all: Vec<Vec<Path>> = removed.iter().zip(&reachable).map(options).collect();
         let pairing = |(from, options): (&Stray<'_>, &Vec<Path>)| {
             let first = options.first()?;
-            let contested = all.iter().filter(|rival| rival.contains(first)).count() > 1;
+            let rivals = all.iter().filter(|rival| rival.contains(first)).count();
+            let contested = rivals > 1 || added.iter().any(|to| to.path == first && evidence.is_doubtful(from, to));
             Some(Pairing { from: from.path.to_vec(), options: options.clone(), contested })
         };
         Some(removed.iter().zip(&all).filter_map(pairing).collect::<Vec<_>>()).filter(|pairings| !pairings.is_empty())

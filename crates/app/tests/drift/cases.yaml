@@ -268,3 +268,40 @@
   code: |
     import os, requests
     print(requests.get(os.environ["API"] + "/v1/charges").json()["plan"]["id"])
+- name: a switch gave way to its opposite
+  file: app.py
+  request: [{ capture: boolean }, { skip_capture: boolean }]
+  asks: it may have become `skip_capture`
+  code: |
+    import os, requests
+    requests.post(os.environ["API"] + "/v1/charges", json={"capture": True})
+- name: one optional amount went, and another came
+  file: app.py
+  request: [{ name: string, amount: integer }, { name: string, tip: integer }]
+  asks: "`amount` is gone"
+  code: *sends_name
+- name: the code has followed a change of unit already
+  file: app.py
+  request: [{ amount: number | in dollars }, { amount: integer | in cents }]
+  asks: already scales by 100
+  code: |
+    import os, requests
+    cents = round(19.99 * 100)
+    requests.post(os.environ["API"] + "/v1/charges", json={"amount": cents})
+- name: a response is read through a copy
+  file: app.mjs
+  method: get
+  response: [{ is_paid: boolean }, { isPaid: boolean }]
+  asks: cannot be followed
+  code: |
+    const response = await fetch(`${process.env.API}/v1/charges`);
+    const all = { ...(await response.json()) };
+    console.log(all.is_paid);
+- name: a payload's field is read back
+  file: app.mjs
+  request: [{ customer_id: string }, { customerId: string }]
+  asks: reads this field back
+  code: |
+    const body = { customer_id: "c" };
+    await fetch(`${process.env.API}/v1/charges`, { method: "POST", body: JSON.stringify(body) });
+    console.log(body.customer_id);

@@ -142,6 +142,11 @@ impl Chain {
             self.check_network().await?;
         } else if is_to_recover {
             end = self.recover(&mut next, head, outlet.events).await?;
+            // On a fast chain a recovery that keeps failing is always due, and must not keep the blocks unread.
+            if end.is_none() {
+                outlet.commit(watch, next.clone());
+                end = self.read_on(&mut next, head).await?;
+            }
         } else {
             end = self.read_on(&mut next, head).await?;
         }

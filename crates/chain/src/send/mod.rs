@@ -68,6 +68,25 @@ impl Chain {
         self.key.as_ref().ok_or(ChainError::NoKey)
     }
 
+    async fn afford(&self, step: &str, needs: U256, head: u64) -> Result<()> {
+        let account = self.key()?.address();
+        let has = self.rpc.balance(account, head).await?;
+        if has < needs {
+            let (step, has, needs) = (step.into(), has.to_string(), needs.to_string());
+            return Err(ChainError::Unfunded { account, step, has, needs });
+        }
+        Ok(())
+    }
+
+    /// Refuses unless the key can pay for all of `deployments`, and for a `step` of `gas` after them.
+    pub(crate) async fn afford_all(&self, step: &str, deployments: &[Payload], mut gas: u64, head: u64) -> Result<()> {
+        for payload in deployments {
+            gas += self.estimate(self.key()?.address(), payload, head).await?;
+        }
+        let fees = self.market_fees(head).await?.capped(self.fee_cap());
+        self.afford(step, U256::from(gas) * U256::from(fees.max), head).await
+    }
+
     /// Sends `step`, unless the same transaction is in flight already. Does not wait.
     pub(crate) async fn submit(&self, errand: Errand<'_>, step: &str, outgoing: Outgoing) -> Result<Entry> {
         let key = self.key()?;
@@ -90,12 +109,7 @@ impl Chain {
         };
         let gas = gas.min(self.rpc.header(head).await?.gas_limit);
         let fees = self.market_fees(head).await?.capped(self.fee_cap());
-        let needs = (U256::from(gas) * U256::from(fees.max)).saturating_add(payload.value);
-        let has = self.rpc.balance(key.address(), head).await?;
-        if has < needs {
-            let (step, has, needs) = (step.into(), has.to_string(), needs.to_string());
-            return Err(ChainError::Unfunded { account: key.address(), step, has, needs });
-        }
+        self.afford(step, (U256::from(gas) * U256::from(fees.max)).saturating_add(payload.value), head).await?;
 
         let pending = self.rpc.pending_nonce(key.address()).await?;
         let mut entry = self.journal.append(key.address(), pending, |nonce| Entry {

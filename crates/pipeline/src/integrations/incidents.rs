@@ -20,7 +20,7 @@ use super::{
 use crate::store::{Durability, StoreError, now};
 
 /// For this long, alerts with one cause are one incident whatever came of it. After that, only while it is at work
-/// or its pull request is pending: the same trouble after a fix is news.
+/// or an app's pull request is pending: the same trouble after a fix, or after an upgrade, is news.
 const FOLD_MS: i64 = 3_600_000;
 const TRACES_KEPT: u32 = 1_000;
 /// An agent's drift is not judged on fewer.
@@ -128,7 +128,10 @@ impl Integrations {
         .pop();
         let pending =
             latest.as_ref().map(|(_, incident)| pull_request_of(connection, &incident.id)).transpose()?.flatten();
-        let pending = pending.is_some_and(|pull| pull.status.is_pending() || pull.status == PullRequestStatus::Open);
+        let pending = pending.is_some_and(|pull| {
+            matches!(pull.status, PullRequestStatus::Proposed | PullRequestStatus::Opening | PullRequestStatus::Open)
+                && pull.pipeline_id.is_none()
+        });
         // A person who submits the same log again wants another try.
         let recent = |opened: i64| source != "manual" && now_ms() - opened < FOLD_MS;
         let open = latest

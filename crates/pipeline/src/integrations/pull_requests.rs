@@ -45,12 +45,6 @@ pub enum PullRequestStatus {
     Failed,
 }
 
-impl PullRequestStatus {
-    pub(super) fn is_pending(self) -> bool {
-        matches!(self, Self::Proposed | Self::Opening | Self::Withheld)
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PullRequest {
     pub id: String,
@@ -138,6 +132,9 @@ impl Integrations {
             contract_proposal(&report, service.repository.clone(), service.branch.clone(), &service.folder)
         });
         let mut proposal = proposal.ok_or_else(|| PipelineError::Conflict("this pipeline has no patch".into()))?;
+        if service.address.zip(summary.contract_address).is_some_and(|(registered, healed)| registered != healed) {
+            return Err(PipelineError::Conflict("this pipeline is about another proxy than the service's".into()));
+        }
         proposal.discloses = service.address.or(summary.contract_address).is_some();
         // A file that was pasted has lost its folder.
         if let Some((source, pasted)) =
