@@ -62,7 +62,7 @@ fn cap_of<'a>(case: &Case<'a>, to: &'a Function, array: VariableId) -> Option<St
 /// Empties an array by setting its length, at a fixed cost. The old elements stay in storage, so this is done only if
 /// none can be seen again: each new place is filled by `push(value)`, or no element is ever read.
 pub(super) fn reset_length<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
-    let Facts::UnboundedLoop { .. } = case.facts() else { return None };
+    let Facts::UnboundedLoop { growers, .. } = case.facts() else { return None };
     let stmt = case.stmt()?;
     let cleared = syntax::assigned(syntax::as_expr(stmt)?)?;
     let array = &case.model[length_of(cleared).unwrap_or(cleared).as_variable()?];
@@ -95,6 +95,9 @@ pub(super) fn reset_length<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
 
     let mut draft = case.draft(format!("empty {} at a fixed cost in {}", array.name, case.function().name));
     draft.changes_honest_use("the old elements stay in storage, so emptying the array earns no gas refund");
+    for &grower in growers {
+        draft.changes_use_of(&case.model[grower].name, "it overwrites old elements, which costs less gas");
+    }
     let slot = if case.file().at_least(7, 0) { ".slot" } else { "_slot" };
     draft.replace_stmt(stmt.span, format!("assembly {{\n\tsstore({}{slot}, 0)\n}}", array.name));
     Some(draft)
@@ -118,6 +121,9 @@ pub(super) fn bound_length<'a>(case: &Case<'a>) -> Option<Draft<'a>> {
         _ => return None,
     };
     let mut draft = case.draft(format!("keep {length} in range in {}", function.name));
+    if syntax::assignment(write).is_some() {
+        draft.changes_honest_use("a length of 2^64 or more is refused");
+    }
     let check = draft.check(function, condition, &OUT_OF_RANGE);
     draft.before(stmt.span, check);
     Some(draft)
