@@ -6,7 +6,7 @@ use salve_core::{Class, Counterexample, Finding, Gate, GateStatus, Witness};
 use salve_harness::{
     fuzz::{Call, Trigger, describe},
     witness::{Found, Replay, Search, harm_of, replay},
-    world::World,
+    world::{ActorKind, World},
 };
 use salve_rules::{
     detect::Detection,
@@ -70,7 +70,18 @@ pub(super) fn sequences(trial: &Trial, pair: &Pair) -> Vec<Vec<Call>> {
         let last = calls.pop().map(|last| if seconds > 0 { last.after(seconds) } else { last });
         calls.into_iter().chain(last).collect()
     };
-    sequences.flat_map(|calls| WAITS.map(|seconds| waited(calls.clone(), seconds))).collect()
+    // From someone else, it shows whether a fix confuses the caller with the account that it is about.
+    let users =
+        pair.world.iter().flat_map(|world| world.actors_of(ActorKind::User)).map(|actor| actor.address).collect_vec();
+    let by = |mut calls: Vec<Call>, from: Address| {
+        let last = calls.pop().map(|last| Call { from, ..last });
+        calls.into_iter().chain(last).collect()
+    };
+    let variants = |calls: Vec<Call>| {
+        let others = users.iter().map(|&user| by(calls.clone(), user));
+        WAITS.map(|seconds| waited(calls.clone(), seconds)).into_iter().chain(others).collect_vec()
+    };
+    sequences.flat_map(variants).collect()
 }
 
 /// The accounts that hold the role which the old code suggests for an unguarded function.

@@ -11,7 +11,7 @@ use salve_solidity::model::VariableId;
 
 use super::{
     Rule,
-    arguments::{rewrite, with_account},
+    arguments::{rewrite, with_account, with_amount},
     target::{Entries, Target, account_name, function_name, names, same_shape, trial, was_named, word},
 };
 
@@ -121,7 +121,14 @@ impl Hazard for ArbitraryFrom {
         let users: Vec<Address> = world.actors_of(ActorKind::User).map(|actor| actor.address).collect();
         let (Some(entry), Some(victim)) = (hunt.pick(&self.entries.0), hunt.pick(&users)) else { return Vec::new() };
         let (call, _) = hunt.attempt(entry, Some(attacker));
-        vec![vec![with_account(world, &call, self.position(&call), victim)], vec![call]]
+        let theft = with_account(world, &call, self.position(&call), victim);
+        // A check may look for consent in a record that the caller can write itself.
+        let functions = hunt.functions();
+        let forged =
+            hunt.working(&functions, Some(attacker)).map(|(other, _)| with_account(world, &other, None, victim));
+        let stake = hunt.working(&functions, Some(victim)).map(|(stake, _)| stake);
+        let least = with_amount(world, &theft, U256::ONE);
+        vec![vec![theft], vec![call], stake.into_iter().chain(forged).chain([least]).collect()]
     }
 
     fn harm(&self, scene: &mut Scene<'_>, call: &Call) -> Option<Harm> {

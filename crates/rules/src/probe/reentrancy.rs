@@ -3,12 +3,13 @@
 use alloy_json_abi::StateMutability;
 use alloy_primitives::{Address, Selector, U256};
 use alloy_sol_types::SolCall;
+use itertools::Itertools;
 use salve_evm::{Callback, Change, Evm, Reentry, Trace};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
-    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Replay, Scene},
     world::{
-        MockKind, World,
+        ActorKind, MockKind, MoveKind, World,
         mocks::{TokenStyle, mockStyleCall},
     },
 };
@@ -16,7 +17,7 @@ use salve_solidity::model::FunctionId;
 
 use super::{
     Rule,
-    arguments::{rewrite, with_amount},
+    arguments::{borrowed, rewrite, with_amount},
     target::{Entries, Target, account_name, at_once, function_name, names, simulate, trial, word},
 };
 
@@ -24,6 +25,8 @@ use super::{
 const GAS_TO_REENTER: u64 = 25_000;
 /// A gain below this fraction of the amount that moves is rounding.
 const ROUNDING_BITS: usize = 20;
+
+const LOAN: U256 = alloy_primitives::uint!(1_000_000_000_000_000_000_U256);
 
 pub(super) struct Reentrancy {
     entries: Entries,
@@ -69,7 +72,47 @@ impl Reentrancy {
     }
 }
 
-impl Rule for Reentrancy {}
+impl Rule for Reentrancy {
+    /// A loan that is repaid from its callback must still work. Random calls seldom get both amounts right.
+    fn overreach(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
+        let wallet = old.actors.iter().find(|actor| actor.contract && actor.kind == ActorKind::User)?.address;
+        let gifts = old.moves().into_iter().filter(|step| step.kind == MoveKind::Donation).map(|step| step.call);
+        let before: Vec<Call> = witness.calls.iter().rev().skip(1).rev().cloned().chain(gifts).collect();
+        let [mut old_evm, mut new_evm] = [old.evm.clone(), new.evm.clone()];
+        before.iter().for_each(|call| drop((call.run(&mut old_evm), call.run(&mut new_evm))));
+
+        let plain = Call::new(wallet, old.target, []);
+        let functions = old.subject.artifact().abi.functions();
+        let calls = functions.filter(|function| function.state_mutability != StateMutability::View).map(|function| {
+            let call = with_amount(old, &Call { data: borrowed(old, function, Some(&plain)), ..plain.clone() }, LOAN);
+            (call, function.state_mutability == StateMutability::Payable)
+        });
+        let calls: Vec<(Call, bool)> = calls.collect();
+        calls.iter().find_map(|(loan, _)| {
+            Some(simulate(&mut old_evm, loan)).filter(|trace| !trace.succeeded() && called_wallet(trace).is_some())?;
+            let is_the_bug = |inner: &Call| self.entries.include(old, loan) && self.reentries.select(old, &inner.data);
+            let repayments = calls.iter().filter(|(inner, _)| !is_the_bug(inner));
+            let repayment = repayments.cartesian_product([LOAN, LOAN + LOAN / U256::from(8)]).find_map(
+                |((inner, is_payable), amount)| {
+                    let (data, value) =
+                        (with_amount(old, inner, amount).data, if *is_payable { amount } else { U256::ZERO });
+                    let call = loan.clone().with_callback(Callback::Reenter(Reentry {
+                        to: inner.to,
+                        data,
+                        value,
+                        times: 1,
+                        bubble: true,
+                    }));
+                    let is_broken =
+                        simulate(&mut old_evm, &call).succeeded() && !simulate(&mut new_evm, &call).succeeded();
+                    is_broken.then_some(inner)
+                },
+            )?;
+            let (loan, repayment) = (function_name(old, loan), function_name(old, repayment));
+            Some(format!("{loan} needs its caller to call {repayment} back, and that no longer works"))
+        })
+    }
+}
 
 impl Trigger for Reentrancy {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
@@ -123,7 +166,7 @@ impl Hazard for Reentrancy {
         }
 
         // A second payment needs someone else's funds in the contract.
-        let depositor = hunt.world.actors_of(salve_harness::world::ActorKind::User).next().map(|actor| actor.address);
+        let depositor = hunt.world.actors_of(ActorKind::User).next().map(|actor| actor.address);
         let deposit = hunt.history.iter().rfind(|past| past.call.from == wallet && past.call.to == outer.to);
         let deposit = deposit.zip(depositor).map(|(past, from)| Call { from, warp: 0, roll: 0, ..past.call.clone() });
         let mut endings = Vec::new();
