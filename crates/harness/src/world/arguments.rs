@@ -231,7 +231,9 @@ impl<'a> Builder<'a> {
     }
 
     fn address(&mut self, variable: &Variable, place: Place, choices: &mut Choices) -> Result<Address, WorldError> {
-        let uses = self.flow.uses(Source::Variable(variable.id));
+        let mut uses = self.flow.uses(Source::Variable(variable.id));
+        // A list of accounts with no role is one of payees, who may be paid by name. One of them can refuse.
+        uses.paid |= place.item == Some(1) && !uses.guards;
         let mut name = Some(plain_name(&variable.name)).filter(|name| !name.is_empty()).unwrap_or("account".to_owned());
         if let ([keeper], true) = (&uses.keepers[..], name.len() < 3) {
             name = plain_name(keeper);

@@ -109,7 +109,8 @@ impl Moves<'_> {
         for (kind, age, what) in [
             (MoveKind::Restore, 0, "is up to date"),
             (MoveKind::Ordinary, 30, "was last updated 30 seconds ago"),
-            (MoveKind::Fault, HOUR / 2, "was last updated half an hour ago"),
+            (MoveKind::Fault, HOUR - 1, "was last updated just under an hour ago"),
+            (MoveKind::Fault, 24 * HOUR - 1, "was last updated just under a day ago"),
             (MoveKind::Fault, 2 * HOUR, "was last updated two hours ago"),
             (MoveKind::Fault, 90 * 24 * HOUR, "was last updated 90 days ago"),
         ] {
