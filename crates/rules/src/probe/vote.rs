@@ -41,21 +41,22 @@ impl Trigger for FlashVote {
         let balances: Vec<Gauge> = tokens(world).map(|token| Gauge::tokens(token, voter)).collect();
         // The snapshot is no older than the block before the record that is voted on was made.
         let mut held = vec![(0, Gauge::read_all(&balances, &mut world.evm.clone()))];
-        let mut made = None;
+        let mut makers = Vec::new();
         relive(world, old.history, |past, trace, evm| {
-            let is_read = |it: &Change| {
-                it.address == world.target
-                    && it.slot.bit_len() > 32
-                    && old.trace.accesses.iter().any(|read| read.slot == it.slot)
-            };
-            made = made.or(trace.changes.iter().any(is_read).then_some(past.block));
+            // A tally starts at zero, so the record is known by the nearest field that was set before it.
+            let records = trace.changes.iter().filter(|it| it.address == world.target && it.slot.bit_len() > 32);
+            let gaps = records.flat_map(|it| old.trace.accesses.iter().map(|read| read.slot.wrapping_sub(it.slot)));
+            let gap = gaps.min().filter(|gap| gap.bit_len() <= 4 && !self.entries.include(world, &past.call));
+            makers.extend(gap.map(|gap| (gap, past.block)));
             held.push((past.block, Gauge::read_all(&balances, evm)));
         });
+        let made = makers.into_iter().min().map(|(_, block)| block);
         let since = held.iter().rposition(|(block, _)| made.is_some_and(|made| *block < made)).unwrap_or(0);
         let present = Gauge::read_all(&balances, &mut old.before);
         let has_moved = held[since..].iter().any(|(_, then)| *then != present);
         // A past balance cannot be asked for in the block that is still open.
-        let is_same_block = made == Some(old.before.block.number);
+        let latest = || old.history.iter().rfind(|past| past.call.to == world.target).map(|past| past.block);
+        let is_same_block = made.or_else(latest) == Some(old.before.block.number);
         match (self.entries.entered(world, old.call, old.trace), has_moved, is_same_block) {
             (true, true, _) => vec![Allowed::Revert, Allowed::Declared],
             (true, false, true) => vec![Allowed::Revert],
