@@ -103,6 +103,7 @@ fn a_pause_holds_the_upgrade_and_never_the_watch() {
     assert_eq!(server.control(&first, "freeze", &both()).1["status"], "frozen");
     let (code, reply) = server.control(&id, "force-rollback", &both());
     assert!(code == 409 && text(&reply["error"]).contains("upgraded it since"), "{reply}");
+    assert_eq!(server.get(&format!("/pipeline/{id}/approval?action=rollback")).1["signed_by"], json!([]));
 }
 
 #[test]

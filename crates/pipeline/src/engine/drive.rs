@@ -12,7 +12,7 @@ use super::{Engine, POLL, Result, conflict, may_pass};
 use crate::{
     PipelineError, Status,
     analysis::{Analysis, Task},
-    store::parts::{ANALYSIS, APPROVAL, CODE, HANDOVER, OPTIONS, PLAN, PROXY, REHEARSAL, RELEASE, UPGRADED},
+    store::parts::{ANALYSIS, APPROVAL, CODE, HANDOVER, OPTIONS, ORDER, PLAN, PROXY, REHEARSAL, RELEASE, UPGRADED},
 };
 
 impl Engine {
@@ -56,6 +56,9 @@ impl Engine {
             PipelineError::Chain(ChainError::NetworkChanged) => !self.is_local(),
             // Live code must not go unwatched for a node's bad moment.
             _ if self.store().get(id, UPGRADED)?.is_some() => true,
+            PipelineError::Chain(ChainError::ImplementationChanged { .. }) => false,
+            // The authority may run what it was handed at any moment, and that upgrade must be watched.
+            PipelineError::Chain(_) if self.store().get(id, HANDOVER)?.is_some() => true,
             // Whoever has only just submitted should hear at once that the node is down.
             PipelineError::Chain(error) if error.is_transient() => self.store().get(id, PROXY)?.is_some(),
             PipelineError::Chain(error) => may_pass(error) && self.has_gone_out(id)?,
@@ -230,6 +233,12 @@ impl Engine {
             if status == Status::Paused && !self.has_gone_out(id)? {
                 drop(turn);
                 self.unpaused(id).await?;
+                continue;
+            }
+            // A signed freeze goes first: after the upgrade it would name the wrong implementation.
+            if self.store().get(id, ORDER)?.is_some() && !self.has_gone_out(id)? {
+                drop(turn);
+                sleep(POLL).await;
                 continue;
             }
             match Box::pin(chain.upgrade(plan, &self.store().sink(id))).await? {

@@ -113,6 +113,8 @@ impl Engine {
             Err(error) if error.is_transient() || (may_pass(&error) && has_gone_out()?) => return Ok(false),
             Err(error) => error.into(),
         };
+        // Or one approver could later fire it alone, on the other's old signature. It may be spent already.
+        let _ = chain.spend(&order.subject());
         self.commit(id, |change| {
             change.remove(ORDER)?;
             change.remove(ORDER_HANDOVER)?;
