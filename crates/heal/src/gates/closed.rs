@@ -206,6 +206,9 @@ fn closes(trial: &Trial, pair: &Pair, detection: &Detection) -> Result<Gate, Str
         if let Some(refused) = probe.overreach(old, &new, &record) {
             checks.fail(refused);
         }
+        if let Some(doubt) = probe.doubt_about(old, &new, &record) {
+            checks.gap(format!("{title} is closed on {place}, but {doubt}"));
+        }
     }
     probe.doubt().into_iter().for_each(|doubt| checks.gap(format!("{title} is closed, but {doubt}")));
     probe.caveat().into_iter().for_each(|caveat| checks.note(caveat));

@@ -3,8 +3,8 @@
 use alloy_primitives::{Address, Selector};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
-    witness::{Check, Harm, Hazard, Hunt, Scene},
-    world::mocks::MARKER,
+    witness::{Check, Harm, Hazard, Hunt, Replay, Scene},
+    world::{World, mocks::MARKER},
 };
 
 use super::{
@@ -33,6 +33,10 @@ fn as_stranger(call: &Call) -> Call {
 impl Rule for Access {
     fn doubt(&self) -> Option<String> {
         self.role.doubt()
+    }
+
+    fn doubt_about(&self, _old: &World, new: &World, _witness: &Replay) -> Option<String> {
+        super::initializer::open_to_first_caller(&self.entries, new)
     }
 }
 

@@ -4,7 +4,7 @@ use alloy_primitives::{Address, Selector, U256};
 use salve_evm::{Callback, Reentry};
 use salve_harness::{
     fuzz::{Allowed, Call, Run, Trigger},
-    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Scene},
+    witness::{Check, Gauge, Harm, Hazard, Hunt, Movement, Reading, Replay, Scene},
     world::{ActorKind, World},
 };
 use salve_solidity::model::VariableId;
@@ -12,7 +12,8 @@ use salve_solidity::model::VariableId;
 use super::{
     Rule,
     arguments::{rewrite, with_account, with_amount},
-    target::{Entries, Target, account_name, function_name, names, same_shape, trial, was_named, word},
+    delegates,
+    target::{Entries, Target, account_name, before_last, function_name, names, same_shape, trial, was_named, word},
 };
 
 pub(super) struct ArbitraryFrom {
@@ -80,7 +81,12 @@ fn is_standing_order(scene: &mut Scene<'_>, call: &Call, payers: &[Address]) -> 
     verdict == Some(true)
 }
 
-impl Rule for ArbitraryFrom {}
+impl Rule for ArbitraryFrom {
+    fn doubt_about(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
+        let (chains, last) = before_last(old, new, witness)?;
+        self.payers(old, last).into_iter().find_map(|holder| delegates::shut_out(old, chains.clone(), last, holder))
+    }
+}
 
 impl Trigger for ArbitraryFrom {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {

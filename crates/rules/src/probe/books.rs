@@ -137,7 +137,8 @@ impl Rule for SelfTransfer {}
 
 impl Trigger for SelfTransfer {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {
-        self.both_sides(old.world, old.call).map_or_else(Vec::new, |_| vec![Allowed::Revert, Allowed::Declared])
+        let fired = old.trace.succeeded() && self.both_sides(old.world, old.call).is_some();
+        if fired { vec![Allowed::Revert, Allowed::Declared] } else { Vec::new() }
     }
 
     /// The same steps, and the account's balance is what it was, less any fee that the old code took as well.

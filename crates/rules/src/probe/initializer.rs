@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use salve_evm::{Evm, Trace};
 use salve_harness::{
     fuzz::{Allowed, Call, ExtraWrite, Run, Trigger},
-    witness::{Check, Harm, Hazard, Hunt, Scene},
+    witness::{Check, Harm, Hazard, Hunt, Replay, Scene},
     world::{ActorKind, World, written},
 };
 use salve_solidity::model::Type;
@@ -65,7 +65,22 @@ fn taken_over(hunt: &mut Hunt<'_, '_>, call: &Call) -> Call {
     Call { from: attacker, ..call }
 }
 
-impl Rule for Initializer {}
+/// Old code with no proxy is set up in a transaction of its own, so running once does not keep a stranger from it.
+pub(super) fn open_to_first_caller(entries: &Entries, new: &World) -> Option<String> {
+    let compiler = &new.subject.build.compiler;
+    let is_plain = (compiler.major, compiler.minor) < (0, 5) && !new.is_upgradeable();
+    let (bare, start) = new.uninitialized.as_ref().filter(|(_, start)| is_plain && entries.include(new, start))?;
+    let stranger = new.actors_of(ActorKind::User).find(|actor| actor.address != start.from)?;
+    let trace = simulate(&mut bare.clone(), &Call { from: stranger.address, ..start.clone() });
+    (trace.succeeded() && !trace.changes.is_empty())
+        .then(|| format!("whoever calls {} first still sets the contract up", function_name(new, start)))
+}
+
+impl Rule for Initializer {
+    fn doubt_about(&self, _old: &World, new: &World, _witness: &Replay) -> Option<String> {
+        open_to_first_caller(&self.entries, new)
+    }
+}
 
 impl Trigger for Initializer {
     fn fired(&self, old: &mut Run<'_>) -> Vec<Allowed> {

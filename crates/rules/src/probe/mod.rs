@@ -10,6 +10,7 @@ mod array;
 mod blocking;
 mod books;
 mod delegatecall;
+mod delegates;
 mod foresight;
 mod front_running;
 mod inconsistent;
@@ -76,6 +77,11 @@ trait Rule: Hazard + Trigger {
 
     /// Honest use that the old code made impossible, that a right fix allows, and that `new` does not.
     fn overreach(&self, _old: &World, _new: &World, _witness: &Replay) -> Option<String> {
+        None
+    }
+
+    /// What `new` does that may be wrong, and that the old code does not settle.
+    fn doubt_about(&self, _old: &World, _new: &World, _witness: &Replay) -> Option<String> {
         None
     }
 }
@@ -167,5 +173,10 @@ impl Probe {
     /// Honest use that the old code made impossible, that a right fix allows, and that `new` does not.
     pub fn overreach(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
         self.0.0.overreach(old, new, witness)
+    }
+
+    /// What `new` does that may be wrong, and that the old code does not settle.
+    pub fn doubt_about(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
+        self.0.0.doubt_about(old, new, witness)
     }
 }

@@ -13,12 +13,14 @@ use salve_solidity::model::{ExprKind, VariableId};
 use super::{
     Rule,
     arguments::rewrite,
-    target::{Entries, Pcs, Setting, Target, account_name, function_name, outgoing, simulate, trial},
+    target::{Entries, Pcs, Setting, Target, account_name, before_last, function_name, outgoing, simulate, trial},
 };
 use crate::analysis::Site;
 
 /// With no limit in the old code, a fix may choose any that is at least this long.
 const SHORTEST_LIMIT: u64 = 60;
+/// One that is shorter than this is left unproven.
+const USUAL_HEARTBEAT: u64 = 3600;
 /// And none is longer than this.
 const LONGEST_LIMIT: u64 = 7 * 86_400;
 
@@ -51,6 +53,25 @@ impl StaleOracle {
         let limit = max_age.and_then(|variable| target.setting(variable)).or(stated.map(Setting::Fixed));
         Self { entries: target.entries.clone(), site: target.calls_at_site(), limit }
     }
+
+    /// Says so, if only the new code refuses the witness's last call with an answer of this age.
+    fn refusal(
+        &self,
+        old: &World,
+        new: &World,
+        witness: &Replay,
+        age: impl FnOnce(&mut Evm) -> Option<U256>,
+    ) -> Option<String> {
+        let ([mut old_evm, mut new_evm], last) = before_last(old, new, witness)?;
+        let age = age(&mut old_evm)?;
+        let trace = simulate(&mut old_evm, last);
+        let feeds = answers(old, &mut old_evm, &trace, &self.site).into_iter();
+        let calls: Vec<Call> =
+            feeds.map(|it| Call::new(last.from, it.feed, mockAgeCall { value: age }.abi_encode())).collect();
+        let calls: Vec<&Call> = calls.iter().chain([last]).collect();
+        let [worked, works] = [&mut old_evm, &mut new_evm].map(|evm| trial(evm, &calls, |_, _| ()).is_some());
+        (worked && !works).then(|| format!("{} refuses an answer that is {age} seconds old", function_name(old, last)))
+    }
 }
 
 fn answers(world: &World, evm: &mut Evm, trace: &Trace, site: &Pcs) -> Vec<Answer> {
@@ -76,22 +97,13 @@ impl Rule for StaleOracle {
 
     /// An answer that is just within the contract's own limit must still do.
     fn overreach(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
-        let (last, first) = witness.calls.split_last()?;
-        let [mut old_evm, mut new_evm] = [old.evm.clone(), new.evm.clone()];
-        first.iter().for_each(|call| drop((call.run(&mut old_evm), call.run(&mut new_evm))));
-        let age = self.limit.as_ref()?.read(old, &mut old_evm).checked_sub(U256::ONE)?;
-        let trace = simulate(&mut old_evm, last);
-        let feeds = answers(old, &mut old_evm, &trace, &self.site).into_iter();
-        let calls: Vec<Call> =
-            feeds.map(|it| Call::new(last.from, it.feed, mockAgeCall { value: age }.abi_encode())).collect();
-        let calls: Vec<&Call> = calls.iter().chain([last]).collect();
-        let [worked, works] = [&mut old_evm, &mut new_evm].map(|evm| trial(evm, &calls, |_, _| ()).is_some());
-        (worked && !works).then(|| {
-            format!(
-                "{} refuses an answer that is {age} seconds old, which is within the contract's limit",
-                function_name(old, last)
-            )
-        })
+        let age = |evm: &mut Evm| self.limit.as_ref()?.read(old, evm).checked_sub(U256::ONE);
+        Some(format!("{}, which is within the contract's limit", self.refusal(old, new, witness, age)?))
+    }
+
+    fn doubt_about(&self, old: &World, new: &World, witness: &Replay) -> Option<String> {
+        let age = |_: &mut Evm| self.limit.is_none().then(|| U256::from(USUAL_HEARTBEAT - 1));
+        Some(format!("{}, and many feeds are updated only once an hour", self.refusal(old, new, witness, age)?))
     }
 }
 

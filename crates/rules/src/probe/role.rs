@@ -238,7 +238,7 @@ impl Test {
 }
 
 /// `None` if this calldata tells nobody from a stranger.
-fn gets_further(world: &World, evm: &mut Evm, account: Address, data: &Bytes) -> Option<bool> {
+pub(super) fn gets_further(world: &World, evm: &mut Evm, account: Address, data: &Bytes) -> Option<bool> {
     let mut run =
         |from: Address| simulate(evm, &Call { origin: Some(from), ..Call::new(from, world.target, data.clone()) });
     let refused = Some(run(STRANGER)).filter(|trace| !trace.succeeded())?;

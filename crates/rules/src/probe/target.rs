@@ -5,7 +5,7 @@ use itertools::Itertools;
 use salve_evm::{Evm, Frame, FrameKind, Trace};
 use salve_harness::{
     fuzz::{Call, ExtraWrite, Instruction, Past, Run, instructions},
-    witness::Gauge,
+    witness::{Gauge, Replay},
     world::World,
 };
 use salve_solidity::model::{ContractId, Expr, FunctionId, Model, Span, Type, VariableId, VariableKind, Visibility};
@@ -255,6 +255,17 @@ pub(super) fn relive(old: &World, history: &[Past], mut see: impl FnMut(&Past, T
         see(past, trace, &mut evm);
     }
     evm
+}
+
+/// Both versions' chains just before the last call of a witness, and that call.
+pub(super) fn before_last<'w>(old: &World, new: &World, witness: &'w Replay) -> Option<([Evm; 2], &'w Call)> {
+    let (last, first) = witness.calls.split_last()?;
+    let chains = [old, new].map(|world| {
+        let mut evm = world.evm.clone();
+        first.iter().for_each(|call| drop(call.run(&mut evm)));
+        evm
+    });
+    Some((chains, last))
 }
 
 pub(super) fn word(account: Address) -> U256 {

@@ -64,7 +64,8 @@ impl Case {
             let search = Search { world, hazard: probe.hazard(), seed: 1, steps: 240, leads: &leads, upgrade: None };
             let harm = harm_of(world, probe.hazard(), &record.calls).or_else(|| Some(search.run()?.harm));
             let replayed = replay(world, self.witness()).unwrap().then(|| "the witness works".to_owned());
-            if let Some(refusal) = harm.map(|harm| harm.text).or(replayed).or(probe.overreach(old, world, &record)) {
+            let objection = probe.overreach(old, world, &record).or(probe.doubt_about(old, world, &record));
+            if let Some(refusal) = harm.map(|harm| harm.text).or(replayed).or(objection) {
                 return Some(refusal);
             }
         }
@@ -145,6 +146,11 @@ fixtures! {
     a_claim_that_stays_open: "Prize",
     a_transfer_to_oneself: "Mirror",
     a_comparison_the_wrong_way_round: "Backwards",
+    an_operator_who_must_stay_admitted: "Operators",
+    a_transfer_to_oneself_above_the_balance: "Overdraft",
+    a_failed_payment_that_is_still_announced: "Wages",
+    a_price_with_no_limit_on_its_age: "Ageless",
+    a_misnamed_constructor: "Misnamed",
 }
 
 /// Between them these use every kind of callback, gauge and set-up step that a test can hold.

@@ -64,9 +64,21 @@ fn books(world: &World, trace: &Trace) -> (Vec<salve_evm::Change>, Vec<alloy_pri
     )
 }
 
+/// The contract's events that tell of this payment: they hold its amount or its payee, and name no other account.
+fn announcements(world: &World, trace: &Trace, payee: U256, amount: U256) -> Vec<alloy_primitives::LogData> {
+    let (_, mut logs) = books(world, trace);
+    logs.retain(|log| {
+        let topics = log.topics().iter().map(|topic| U256::from_be_bytes(topic.0));
+        let words: Vec<U256> = topics.chain(log.data.chunks_exact(32).map(U256::from_be_slice)).collect();
+        let mut others = world.actors.iter().map(|actor| word(actor.address)).filter(|&account| account != payee);
+        (words.contains(&amount) || words.contains(&payee)) && !others.any(|account| words.contains(&account))
+    });
+    logs
+}
+
 impl Rule for Unchecked {
     fn caveat(&self) -> Option<String> {
-        Some("the events of a call in which a payment fails and is kept owed".to_owned())
+        Some("the other events of a call in which a payment fails and is kept owed".to_owned())
     }
 }
 
@@ -103,7 +115,7 @@ impl Trigger for Unchecked {
         allowed
     }
 
-    /// The same payments as before, with the one that failed still owed.
+    /// The same payments as before, with the one that failed still owed, and no longer announced as made.
     fn accepts(&self, old: &mut Run<'_>, new: &mut Run<'_>) -> bool {
         if !old.trace.succeeded() {
             return true;
@@ -126,7 +138,16 @@ impl Trigger for Unchecked {
                 std::iter::successors(entry_of(slot), |entry| entry_of(entry.base)).filter_map(|entry| entry.key);
             slot.bit_len() <= 16 || keys.any(|key| payees.contains(&key))
         };
+        let still_announced = |frame: &Frame| {
+            let [was, is] =
+                [old.trace, new.trace].map(|trace| announcements(old.world, trace, payee(frame), amount(frame)));
+            !amount(frame).is_zero()
+                && !was.is_empty()
+                && was.iter().all(|log| is.contains(log))
+                && is.len() >= was.len()
+        };
         paid(old.trace) == paid(new.trace)
+            && !self.at_site(old.world, old.trace).filter(|frame| failed(frame)).any(still_announced)
             && old.trace.changes.iter().chain(&new.trace.changes).all(|change| {
                 let [was, is] = [&old.after, &new.after].map(|evm| evm.storage(change.address, change.slot));
                 is == was
