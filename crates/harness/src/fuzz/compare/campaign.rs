@@ -23,6 +23,7 @@ const MAX_ROUND: u64 = 256;
 const EPISODE_CALLS: u64 = 50;
 /// How many more calls are made while some changed function or branch has not been shown to work.
 const OVERTIME_CALLS: u64 = 60_000;
+const CALLS_PER_HEAVY_RUN: u64 = 4;
 
 pub(super) struct Campaign<'a> {
     pub(super) plan: &'a Plan<'a>,
@@ -62,7 +63,7 @@ impl<'a> Campaign<'a> {
             let left = wanted.saturating_sub(self.tally.calls);
             // The count of episodes ends a run in which hardly any call counts.
             let is_spent = self.tally.calls >= wanted + OVERTIME_CALLS || played > (wanted + OVERTIME_CALLS) / 8;
-            if is_spent || left == 0 && played > 0 && !self.refocus() {
+            if is_spent || self.is_bogged_down() || left == 0 && played > 0 && !self.refocus() {
                 return None;
             }
             let needed = if left == 0 { 64 } else { left.div_ceil(EPISODE_CALLS) };
@@ -76,6 +77,11 @@ impl<'a> Campaign<'a> {
                 return Some(counterexample);
             }
         }
+    }
+
+    /// Loops have taken all the time that a comparison gets. It is counted in runs, so that a seed still decides.
+    pub(super) fn is_bogged_down(&self) -> bool {
+        self.tally.heavy_runs > self.plan.input.calls / CALLS_PER_HEAVY_RUN
     }
 
     fn confirm(&mut self, mut suspects: Vec<Scenario>) -> Option<Counterexample> {

@@ -197,7 +197,9 @@ impl Episode<'_> {
         let is_changed = entry.is_some_and(|entry| self.plan.changed[entry]);
 
         let mut misses = Vec::new();
+        self.tally.weigh(&trace);
         for (miss, trace) in failures {
+            self.tally.weigh(&trace);
             let is_novel = self.campaign.coverage[side].discover(&trace, &mut self.found[side]);
             if is_novel || self.generator.dice.percent(if is_changed { 6 } else { 1 }) {
                 misses.push(miss);
@@ -240,6 +242,7 @@ impl Episode<'_> {
     pub(super) fn compare(&mut self, call: &Call, [old, new]: [Option<Ran>; 2], keep: bool) -> Result<Heard, Failure> {
         let old = old.unwrap_or_else(|| Ran::on(&mut self.pair.old, call));
         let new = new.unwrap_or_else(|| Ran::on(&mut self.pair.new, call));
+        self.tally.weigh(&new.trace);
         if self.tally.late_effect.is_none() && old.trace.succeeded() {
             self.tally.late_effect = self.pair.transient_left(self.plan, call);
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use salve_evm::Trace;
 
 use super::storage::Field;
+use crate::fuzz::call::CALL_GAS;
 
 const MAX_GAS_SAMPLES: usize = 255;
 
@@ -67,6 +68,8 @@ pub(super) struct Tally {
     /// Those that came after an upgrade.
     pub(super) upgraded: u64,
     pub(super) excused: u64,
+    /// Runs that used most of a call's gas, as an endless loop does. One costs as much time as a thousand others.
+    pub(super) heavy_runs: u64,
     /// By entry.
     pub(super) usage: Vec<Usage>,
     pub(super) doubts: BTreeMap<Field, String>,
@@ -81,11 +84,16 @@ impl Tally {
         Self { usage: vec![Usage::default(); entries], ..Self::default() }
     }
 
+    pub(super) fn weigh(&mut self, trace: &Trace) {
+        self.heavy_runs += u64::from(trace.gas_used > CALL_GAS / 2);
+    }
+
     pub(super) fn absorb(&mut self, other: Self) {
         self.calls += other.calls;
         self.succeeded += other.succeeded;
         self.upgraded += other.upgraded;
         self.excused += other.excused;
+        self.heavy_runs += other.heavy_runs;
         for (usage, more) in self.usage.iter_mut().zip(other.usage) {
             usage.successes += more.successes;
             usage.explored += more.explored;

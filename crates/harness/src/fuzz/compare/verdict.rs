@@ -58,6 +58,9 @@ impl Campaign<'_> {
         if tally.calls.min(plan.input.calls) < MIN_CALLS {
             gaps.push(format!("a proof takes at least {MIN_CALLS}"));
         }
+        if self.is_bogged_down() && tally.calls < plan.input.calls {
+            gaps.push(format!("it stopped after {} runs used most of their gas, as long loops do", tally.heavy_runs));
+        }
         for entry in self.unproven_functions() {
             let whom = if tally.usage[entry].successes > 0 { " for a contract wallet, as it did before" } else { "" };
             gaps.push(format!("{} has changed and never succeeded{whom}", plan.entries()[entry].signature));
