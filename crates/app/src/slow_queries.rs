@@ -2,8 +2,10 @@
 
 use std::{error::Error, time::Duration};
 
+use rustls_platform_verifier::ConfigVerifierExt;
 use salve_core::redact;
-use tokio_postgres::{Config, NoTls};
+use tokio_postgres::Config;
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::AppError;
 
@@ -26,7 +28,8 @@ pub async fn read(database_url: &str, slow: Duration) -> Result<Vec<String>, App
         AppError::Postgres(redact(&causes.collect::<Vec<_>>().join(": ")))
     };
     let mut config: Config = database_url.parse().map_err(|error| failed(&error))?;
-    let connected = config.connect_timeout(Duration::from_secs(20)).connect(NoTls).await;
+    let tls = MakeRustlsConnect::new(rustls::ClientConfig::with_platform_verifier().map_err(|error| failed(&error))?);
+    let connected = config.connect_timeout(Duration::from_secs(20)).connect(tls).await;
     let (client, connection) = connected.map_err(|error| failed(&error))?;
     tokio::spawn(connection);
 

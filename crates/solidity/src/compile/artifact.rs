@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use alloy_json_abi::JsonAbi;
 use alloy_primitives::{Address, Bytes, hex};
-use foundry_compilers::artifacts::Offsets;
+use foundry_compilers_artifacts_solc::Offsets;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

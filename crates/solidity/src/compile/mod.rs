@@ -8,7 +8,7 @@ mod pool;
 
 use std::{sync::Arc, time::Duration};
 
-use foundry_compilers::artifacts::{Settings, SolcLanguage};
+use foundry_compilers_artifacts_solc::{Settings, SolcLanguage};
 use semver::Version;
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, fs, path::Path};
 
-use foundry_compilers::artifacts::remappings::Remapping as Detected;
+use foundry_compilers_artifacts_solc::remappings::Remapping as Detected;
 use serde::Deserialize;
 use serde_json::json;
 
