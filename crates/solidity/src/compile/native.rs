@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     env, fs,
+    io::Read,
     path::{Path, PathBuf},
     sync::LazyLock,
     time::Duration,
@@ -38,9 +39,22 @@ pub fn installed_compilers() -> &'static BTreeMap<Version, PathBuf> {
             let name = file.file_name()?.to_str()?.strip_prefix("solc-").filter(|name| !name.ends_with(".work"))?;
             Some((version_in(name)?, file))
         });
-        stored.chain(tools::find("solc").and_then(|solc| Some((reported_version(&solc)?, solc)))).collect()
+        stored
+            .chain(
+                tools::find("solc")
+                    .filter(|solc| is_compiler(solc))
+                    .and_then(|solc| Some((reported_version(&solc)?, solc))),
+            )
+            .collect()
     });
     &INSTALLED
+}
+
+/// A script named `solc` on PATH is a version manager's, and even `--version` can make it download a compiler.
+fn is_compiler(solc: &Path) -> bool {
+    let mut start = [0; 2];
+    let is_script = fs::File::open(solc).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"#!";
+    !is_script || env::var_os("SALVE_SOLC").is_some()
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
