@@ -1,7 +1,7 @@
 //! Asks a model for a minimal patch. It only proposes: the proof decides.
 
 use salve_core::redact;
-use salve_llm::{Models, Prompt, Role};
+use salve_llm::{Models, Prompt, Role, strict_object};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -47,13 +47,9 @@ pub(crate) enum Proposed {
 }
 
 pub(crate) fn propose(models: &Models, repository: &Repository, request: &Request<'_>) -> Result<Proposed, String> {
-    let object = |properties: serde_json::Value| {
-        let required: Vec<&String> = properties.as_object().into_iter().flat_map(|all| all.keys()).collect();
-        json!({"type": "object", "required": required, "additionalProperties": false, "properties": properties})
-    };
     let text = json!({"type": "string"});
-    let edit = object(json!({"file": text, "old": text, "new": text}));
-    let schema = object(json!({"explanation": text, "edits": {"type": "array", "items": edit}}));
+    let edit = strict_object(json!({"file": text, "old": text, "new": text}));
+    let schema = strict_object(json!({"explanation": text, "edits": {"type": "array", "items": edit}}));
     let goal = request.objective.map(|objective| format!(" The team's objective is: {objective}")).unwrap_or_default();
 
     let failure = &request.failure[..request.failure.floor_char_boundary(LOG_CHARS)];

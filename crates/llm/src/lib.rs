@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use crate::client::Client;
 pub use crate::{
     error::LlmError,
-    prompt::Prompt,
+    prompt::{Prompt, strict_object},
     settings::{ModelSettings, Structured},
 };
 

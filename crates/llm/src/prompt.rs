@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Prompt {
@@ -53,6 +53,12 @@ impl Prompt {
         }
         format!("DATA-{}", &hasher.finalize().to_hex()[..32])
     }
+}
+
+/// The schema of an object with exactly these properties, which is the form that strict structured output takes.
+pub fn strict_object(properties: Value) -> Value {
+    let required: Vec<&String> = properties.as_object().into_iter().flat_map(|all| all.keys()).collect();
+    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
 #[cfg(test)]

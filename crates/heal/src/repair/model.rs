@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use salve_core::{Candidate, Edit, Finding, GateStatus};
-use salve_llm::{LlmError, Models, Prompt, Role as Task};
+use salve_llm::{LlmError, Models, Prompt, Role as Task, strict_object};
 use salve_rules::fix::Patch;
 use salve_solidity::project::{Project, Role};
 use serde::Deserialize;
@@ -56,9 +56,9 @@ pub(super) fn propose(
     let files: BTreeSet<&str> = named.map(String::as_str).filter(is_own).collect();
 
     let text = json!({"type": "string"});
-    let edit = object(json!({"file": {"type": "string", "enum": files}, "old": text, "new": text}));
+    let edit = strict_object(json!({"file": {"type": "string", "enum": files}, "old": text, "new": text}));
     let mut prompt =
-        Prompt::new(INSTRUCTIONS, object(json!({"summary": text, "edits": {"type": "array", "items": edit}})));
+        Prompt::new(INSTRUCTIONS, strict_object(json!({"summary": text, "edits": {"type": "array", "items": edit}})));
     for file in &files {
         prompt = prompt.data(file, project.text(file).unwrap_or_default());
     }
@@ -80,11 +80,6 @@ pub(super) fn propose(
         closes: findings.iter().map(|&(index, _)| index).collect(),
         ..Patch::default()
     })
-}
-
-fn object(properties: serde_json::Value) -> serde_json::Value {
-    let required: Vec<_> = properties.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect();
-    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
 fn describe(finding: &Finding) -> String {

@@ -3,7 +3,7 @@
 use std::{fmt::Write, thread};
 
 use salve_core::{Class, Finding, LaneOutcome, Severity};
-use salve_llm::{LlmError, Models, Prompt, Role};
+use salve_llm::{LlmError, Models, Prompt, Role, strict_object};
 use salve_solidity::model::{ContractKind, File, Model, Span};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -95,18 +95,14 @@ fn has_logic(model: &Model, file: &File) -> bool {
 }
 
 fn schema() -> Value {
-    let object = |properties: Value| {
-        let required: Vec<_> = properties.as_object().into_iter().flat_map(|map| map.keys()).collect();
-        json!({"type": "object", "required": required, "properties": properties, "additionalProperties": false})
-    };
-    let finding = object(json!({
+    let finding = strict_object(json!({
         "line": {"type": "integer"},
         "code": {"type": "string"},
         "explanation": {"type": "string"},
         "class": {"type": "string", "enum": Class::iter().collect::<Vec<_>>()},
         "severity": {"type": "string", "enum": ["high", "medium", "low"]},
     }));
-    object(json!({"findings": {"type": "array", "items": finding}}))
+    strict_object(json!({"findings": {"type": "array", "items": finding}}))
 }
 
 /// The numbered lines of code, cut between functions where that keeps a part within twice its size.
